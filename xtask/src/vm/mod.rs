@@ -1,0 +1,88 @@
+//! Runs the kernel tests, or a command, on other kernels under QEMU.
+
+mod initramfs;
+mod kernels;
+mod mirror;
+mod payload;
+mod qemu;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+use self::kernels::{KERNELS, Kernel};
+use self::payload::Payload;
+use crate::workspace::Workspace;
+
+const DEFAULT_FILTERS: [&str; 2] = ["core::", "guest::"];
+const DEFAULT_TIMEOUT_SECONDS: u64 = 900;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Boot this kernel; may be repeated [default: all]
+    #[arg(long = "kernel", value_name = "NAME")]
+    #[arg(value_parser = PossibleValuesParser::new(KERNELS.iter().map(|kernel| kernel.name)))]
+    kernels: Vec<String>,
+    /// Run this shell command in place of the tests, with `inflight` on PATH
+    #[arg(long, value_name = "COMMAND", conflicts_with = "filters")]
+    run: Option<String>,
+    /// Stop a guest after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TIMEOUT_SECONDS)]
+    timeout: u64,
+    /// Run the tests whose names contain one of these
+    #[arg(value_name = "FILTER", default_values = DEFAULT_FILTERS)]
+    filters: Vec<String>,
+}
+
+impl Options {
+    /// The default tests on the named kernels.
+    pub fn tests_on(kernels: &[&str]) -> Self {
+        Self {
+            kernels: kernels.iter().map(|&name| name.into()).collect(),
+            run: None,
+            timeout: DEFAULT_TIMEOUT_SECONDS,
+            filters: DEFAULT_FILTERS.map(String::from).into(),
+        }
+    }
+}
+
+pub fn run(ws: &Workspace, options: &Options) -> Result<()> {
+    let kernels: Vec<&Kernel> = if options.kernels.is_empty() {
+        KERNELS.iter().collect()
+    } else {
+        options.kernels.iter().map(|name| Kernel::named(name)).collect::<Result<_>>()?
+    };
+    // One kernel's failure says nothing about the next, so all of them get their turn.
+    let mut failed = Vec::new();
+    for kernel in kernels {
+        match run_guest(ws, kernel, options) {
+            Ok(()) => eprintln!("kernel {}: ok", kernel.name),
+            Err(error) => {
+                eprintln!("kernel {}: {error:#}", kernel.name);
+                failed.push(kernel.name);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "failed on {}", failed.join(", "));
+    Ok(())
+}
+
+fn run_guest(ws: &Workspace, kernel: &Kernel, options: &Options) -> Result<()> {
+    let system = kernel.fetch(ws)?;
+    let scratch = tempfile::tempdir_in(ws.sh.create_dir(ws.target.join("vm"))?)?;
+    let payload = match &options.run {
+        Some(command) => Payload::command(ws, kernel.arch, command)?,
+        None => Payload::tests(ws, kernel.arch, &options.filters, scratch.path())?,
+    };
+    let initramfs = initramfs::build(ws, kernel.arch, &system.busybox, &payload, scratch.path())?;
+    let timeout = Duration::from_secs(options.timeout);
+    let outcome = qemu::boot(ws, kernel.arch, &system.image, &initramfs, timeout)?;
+    ensure!(outcome.status == 0, "exit status {} in the guest", outcome.status);
+    ensure!(
+        options.run.is_some() || outcome.tests_passed > 0,
+        "no test matches {}",
+        options.filters.join(" or ")
+    );
+    Ok(())
+}
