@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -13,6 +14,10 @@ pub enum Arch {
 
 impl Arch {
     pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
+
+    pub fn host() -> Result<Self> {
+        Self::ALL.into_iter().find(|arch| arch.is_host()).context("not an x86-64 or arm64 machine")
+    }
 
     pub fn is_host(self) -> bool {
         self.to_string() == std::env::consts::ARCH

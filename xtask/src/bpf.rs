@@ -70,7 +70,7 @@ pub fn has_linker(ws: &Workspace) -> bool {
 }
 
 /// The folder that the `rust-src` component fills.
-pub fn rust_source(ws: &Workspace) -> Result<PathBuf> {
+fn rust_source(ws: &Workspace) -> Result<PathBuf> {
     Ok(PathBuf::from(cmd!(ws.sh, "rustc --print sysroot").read()?).join("lib/rustlib/src/rust"))
 }
 
@@ -89,7 +89,7 @@ fn check_toolchain(ws: &Workspace) -> Result<()> {
 }
 
 fn build(ws: &Workspace, arch: Arch) -> Result<Vec<u8>> {
-    let linked = cargo::executable(cargo_command(ws, "build", arch)?, "profiler-ebpf")?;
+    let [linked] = cargo::executables(cargo_command(ws, "build", arch)?, ["profiler-ebpf"])?;
     // DWARF is needed only to derive .BTF and .BTF.ext, which stay.
     let stripped = linked.with_extension("o");
     cmd!(ws.sh, "llvm-objcopy-22 --strip-debug {linked} {stripped}").quiet().run()?;

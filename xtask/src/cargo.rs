@@ -1,4 +1,4 @@
-//! Reads cargo's JSON output.
+//! Calls cargo, and reads its JSON output.
 
 use std::path::PathBuf;
 
@@ -6,15 +6,23 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::Cmd;
 
-/// Runs a `cargo build`, and returns the executable of its target called `name`.
-pub fn executable(build: Cmd<'_>, name: &str) -> Result<PathBuf> {
-    for line in build.arg("--message-format=json-render-diagnostics").read()?.lines() {
-        let message: Value = serde_json::from_str(line)?;
-        if message["target"]["name"] == name && message["executable"].is_string() {
-            return path(&message, "executable");
-        }
+/// Selects every package that builds for Linux.
+pub const HOST_PACKAGES: [&str; 3] = ["--workspace", "--exclude", "profiler-ebpf"];
+
+/// Runs a `cargo build`, and returns the executables of the named targets.
+pub fn executables<const N: usize>(build: Cmd<'_>, names: [&str; N]) -> Result<[PathBuf; N]> {
+    let messages = build.arg("--message-format=json-render-diagnostics").read()?;
+    let messages: Vec<Value> =
+        messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    let mut paths = names.map(|_| PathBuf::new());
+    for (name, found) in names.into_iter().zip(&mut paths) {
+        let artifact = messages
+            .iter()
+            .find(|message| message["target"]["name"] == name && message["executable"].is_string())
+            .with_context(|| format!("cargo built no executable called {name}"))?;
+        *found = path(artifact, "executable")?;
     }
-    anyhow::bail!("cargo built no executable called {name}")
+    Ok(paths)
 }
 
 pub fn path(object: &Value, key: &str) -> Result<PathBuf> {

@@ -1,8 +1,15 @@
 //! Every chore of the project, behind `cargo xtask`.
 
+mod apt;
 mod arch;
 mod bpf;
 mod cargo;
+mod launch;
+mod lint;
+mod mirror;
+mod root;
+mod setup;
+mod test;
 mod vm;
 mod workspace;
 
@@ -14,17 +21,34 @@ use crate::workspace::Workspace;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Build `inflight` and run it as root [default: record -d 10s]
+    #[command(disable_help_flag = true)]
+    Run(launch::Arguments),
+    /// Install what is missing, then run the lints and every test
+    Test,
+    /// Install the tools that this Debian machine lacks
+    Setup,
+    /// Check formatting and run the linters, for every language
+    Lint,
     /// Rebuild the committed BPF objects
     Bpf(bpf::Options),
     /// Run the kernel tests, or a command, on other kernels under QEMU
     Vm(vm::Options),
+    /// Build the benchmark and run it as root
+    #[command(disable_help_flag = true)]
+    Bench(launch::Arguments),
 }
 
 fn main() -> Result<()> {
     let task = Task::parse();
     let ws = Workspace::open()?;
     match task {
+        Task::Run(arguments) => launch::inflight(&ws, arguments),
+        Task::Test => test::run(&ws),
+        Task::Setup => setup::run(&ws),
+        Task::Lint => lint::run(&ws),
         Task::Bpf(options) => bpf::run(&ws, &options),
         Task::Vm(options) => vm::run(&ws, &options),
+        Task::Bench(arguments) => launch::bench(&ws, arguments),
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::mirror::Mirror;
 use crate::arch::Arch::{self, Aarch64, X86_64};
+use crate::mirror::Mirror;
 use crate::workspace::Workspace;
 
 pub const KERNELS: &[Kernel] = &[

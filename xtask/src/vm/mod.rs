@@ -2,7 +2,6 @@
 
 mod initramfs;
 mod kernels;
-mod mirror;
 mod payload;
 mod qemu;
 
@@ -12,7 +11,7 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use self::kernels::{KERNELS, Kernel};
-use self::payload::Payload;
+use self::payload::Builder;
 use crate::workspace::Workspace;
 
 const DEFAULT_FILTERS: [&str; 2] = ["core::", "guest::"];
@@ -33,16 +32,20 @@ pub struct Options {
     /// Run the tests whose names contain one of these
     #[arg(value_name = "FILTER", default_values = DEFAULT_FILTERS)]
     filters: Vec<String>,
+    /// How cargo selects packages. Another selection means other features, and so a second build.
+    #[arg(skip = ["--package", "profiler-daemon"])]
+    packages: Vec<&'static str>,
 }
 
 impl Options {
-    /// The default tests on the named kernels.
-    pub fn tests_on(kernels: &[&str]) -> Self {
+    /// The default tests on the named kernels, from a build of `packages`.
+    pub fn tests_on(kernels: &[&str], packages: &[&'static str]) -> Self {
         Self {
             kernels: kernels.iter().map(|&name| name.into()).collect(),
             run: None,
             timeout: DEFAULT_TIMEOUT_SECONDS,
             filters: DEFAULT_FILTERS.map(String::from).into(),
+            packages: packages.into(),
         }
     }
 }
@@ -71,9 +74,10 @@ pub fn run(ws: &Workspace, options: &Options) -> Result<()> {
 fn run_guest(ws: &Workspace, kernel: &Kernel, options: &Options) -> Result<()> {
     let system = kernel.fetch(ws)?;
     let scratch = tempfile::tempdir_in(ws.sh.create_dir(ws.target.join("vm"))?)?;
+    let builder = Builder { ws, arch: kernel.arch, packages: &options.packages };
     let payload = match &options.run {
-        Some(command) => Payload::command(ws, kernel.arch, command)?,
-        None => Payload::tests(ws, kernel.arch, &options.filters, scratch.path())?,
+        Some(command) => builder.command(command)?,
+        None => builder.tests(&options.filters, scratch.path())?,
     };
     let initramfs = initramfs::build(ws, kernel.arch, &system.busybox, &payload, scratch.path())?;
     let timeout = Duration::from_secs(options.timeout);

@@ -19,20 +19,26 @@ pub struct Payload {
     pub script: String,
 }
 
-impl Payload {
-    pub fn command(ws: &Workspace, arch: Arch, command: &str) -> Result<Self> {
-        let inflight = cargo::executable(build(ws, arch).args(["--bin", "inflight"]), "inflight")?;
+pub struct Builder<'a> {
+    pub ws: &'a Workspace,
+    pub arch: Arch,
+    pub packages: &'a [&'a str],
+}
+
+impl Builder<'_> {
+    pub fn command(&self, command: &str) -> Result<Payload> {
+        let [inflight] =
+            cargo::executables(self.build().args(["--bin", "inflight"]), ["inflight"])?;
         let bin = inflight.parent().context("inflight is in no folder")?;
         let script = format!("PATH={}:$PATH\n{command}\n", quote(&bin.to_string_lossy()));
-        Ok(Self { programs: vec![inflight], folders: Vec::new(), script })
+        Ok(Payload { programs: vec![inflight], folders: Vec::new(), script })
     }
 
-    pub fn tests(ws: &Workspace, arch: Arch, filters: &[String], scratch: &Path) -> Result<Self> {
-        let build_tests = || build(ws, arch).args(["--test", "kernel"]);
-        let tests = cargo::executable(build_tests(), "kernel")?;
-        let inflight = cargo::executable(build_tests().arg("--quiet"), "inflight")?;
-        let fixtures = ws.sh.create_dir(scratch.join("fixtures"))?;
-        build_fixtures(ws, arch, &fixtures)?;
+    pub fn tests(&self, filters: &[String], scratch: &Path) -> Result<Payload> {
+        let build = self.build().args(["--test", "kernel"]);
+        let [tests, inflight] = cargo::executables(build, ["kernel", "inflight"])?;
+        let fixtures = self.ws.sh.create_dir(scratch.join("fixtures"))?;
+        self.build_fixtures(&fixtures)?;
 
         let script = format!(
             "INFLIGHT_GUEST=1 INFLIGHT_FIXTURES={GUEST_FIXTURES} exec {} \
@@ -40,34 +46,32 @@ impl Payload {
             quote(&tests.to_string_lossy()),
             filters.iter().map(|filter| quote(filter)).collect::<Vec<_>>().join(" "),
         );
-        Ok(Self {
-            programs: vec![tests, inflight],
-            folders: vec![(fixtures, GUEST_FIXTURES)],
-            script,
-        })
+        let folders = vec![(fixtures, GUEST_FIXTURES)];
+        Ok(Payload { programs: vec![tests, inflight], folders, script })
     }
-}
 
-fn build(ws: &Workspace, arch: Arch) -> Cmd<'_> {
-    let build = cmd!(ws.sh, "cargo build --locked --package profiler-daemon");
-    // Naming the host's target would build everything again in another folder.
-    if arch.is_host() {
-        return build;
+    fn build(&self) -> Cmd<'_> {
+        let build = cmd!(self.ws.sh, "cargo build --locked").args(self.packages);
+        // Naming the host's target would build everything again in another folder.
+        if self.arch.is_host() {
+            return build;
+        }
+        let target = self.arch.rust_target();
+        let linker = format!("target.{target}.linker='{}-gcc'", self.arch.gnu_triplet());
+        build.args(["--target", &target, "--config", &linker])
     }
-    let target = arch.rust_target();
-    let linker = format!("target.{target}.linker='{}-gcc'", arch.gnu_triplet());
-    build.args(["--target", &target, "--config", &linker])
-}
 
-/// A guest has no compiler, so the host's test binary builds the fixtures for it.
-fn build_fixtures(ws: &Workspace, arch: Arch, dir: &Path) -> Result<()> {
-    cmd!(ws.sh, "cargo test --locked --package profiler-daemon --test kernel")
-        .args(["--", "--exact", "fixtures::every_guest_fixture_builds"])
-        .env("INFLIGHT_FIXTURES", dir)
-        .env("INFLIGHT_FIXTURE_ARCH", arch.to_string())
-        .run()?;
-    ensure!(!ws.sh.read_dir(dir)?.is_empty(), "the tests built no fixture for {arch}");
-    Ok(())
+    /// A guest has no compiler, so the host's test binary builds the fixtures for it.
+    fn build_fixtures(&self, dir: &Path) -> Result<()> {
+        cmd!(self.ws.sh, "cargo test --locked --test kernel")
+            .args(self.packages)
+            .args(["--", "--exact", "fixtures::every_guest_fixture_builds"])
+            .env("INFLIGHT_FIXTURES", dir)
+            .env("INFLIGHT_FIXTURE_ARCH", self.arch.to_string())
+            .run()?;
+        ensure!(!self.ws.sh.read_dir(dir)?.is_empty(), "the tests built no fixture");
+        Ok(())
+    }
 }
 
 fn quote(word: &str) -> String {

@@ -4,7 +4,7 @@
 //! index's signature and each package's SHA256.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -43,11 +43,7 @@ impl<'a> Mirror<'a> {
 
     /// Writes the file of `package` that matches the wildcard `member` to `destination`.
     pub fn extract(&self, package: &str, member: &str, destination: &Path) -> Result<()> {
-        let downloads = tempfile::tempdir()?;
-        let _cwd = self.sh.push_dir(downloads.path());
-        self.apt("apt-get").args(["download", package]).run()?;
-        let deb = self.sh.read_dir(".")?.pop().context("apt downloaded nothing")?;
-
+        let deb = self.download(package)?;
         let mut unpack = Command::from(cmd!(self.sh, "dpkg-deb --fsys-tarfile {deb}"))
             .stdout(Stdio::piped())
             .spawn()?;
@@ -57,6 +53,18 @@ impl<'a> Mirror<'a> {
             .status()?;
         ensure!(unpack.wait()?.success() && picked.success(), "no {member} in {package}");
         Ok(())
+    }
+
+    /// Unpacks all of `package` under `root`.
+    pub fn unpack(&self, package: &str, root: &Path) -> Result<()> {
+        let deb = self.download(package)?;
+        Ok(cmd!(self.sh, "dpkg-deb --extract {deb} {root}").quiet().run()?)
+    }
+
+    fn download(&self, package: &str) -> Result<PathBuf> {
+        let _cwd = self.sh.push_dir(self.sh.create_dir(self.state.path().join(package))?);
+        self.apt("apt-get").args(["download", package]).run()?;
+        self.sh.read_dir(".")?.pop().context("apt downloaded nothing")
     }
 
     fn apt(&self, program: &str) -> Cmd<'a> {

@@ -1,0 +1,99 @@
+//! Installs what a Debian 12 machine lacks for building the BPF objects, linting and testing.
+
+use anyhow::Result;
+use xshell::cmd;
+
+use crate::arch::Arch;
+use crate::mirror::Mirror;
+use crate::workspace::Workspace;
+use crate::{apt, bpf};
+
+const PACKAGES: &[&str] = &[
+    "bpftool",
+    "busybox-static",
+    "clang-22",
+    "clang-format-22",
+    "clang-tidy-22",
+    "cpio",
+    "elfutils",
+    "g++",
+    "g++-aarch64-linux-gnu",
+    "gcc",
+    "gcc-aarch64-linux-gnu",
+    "libc6-dbg",
+    "libc6-dev-arm64-cross",
+    "libpolly-22-dev",
+    "lld-22",
+    "llvm-22",
+    "llvm-22-dev",
+    "musl-tools",
+    "qemu-system-arm",
+    "qemu-system-x86",
+    "shellcheck",
+];
+
+const RUST_COMPONENTS: &[&str] = &["clippy", "rust-src", "rustfmt"];
+
+/// The package and version of each. The last part of the package is the program's name.
+const GO_TOOLS: &[(&str, &str)] = &[
+    ("github.com/fullstorydev/grpcurl/cmd/grpcurl", "v1.9.3"),
+    ("github.com/google/pprof", "v0.0.0-20261118010117-084b33a85f63"),
+];
+
+pub fn run(ws: &Workspace) -> Result<()> {
+    apt::install_missing(&ws.sh, PACKAGES)?;
+    rust_components(ws)?;
+    if !bpf::has_linker(ws) {
+        bpf_linker(ws)?;
+    }
+    if cmd!(ws.sh, "go version").read().is_err() {
+        go(ws)?;
+    }
+    GO_TOOLS.iter().try_for_each(|(package, version)| go_tool(ws, package, version))
+}
+
+fn rust_components(ws: &Workspace) -> Result<()> {
+    let installed = cmd!(ws.sh, "rustup component list --installed").read()?;
+    let libraries = Arch::ALL.map(|arch| format!("rust-std-{}", arch.rust_target()));
+    for component in RUST_COMPONENTS.iter().copied().chain(libraries.iter().map(String::as_str)) {
+        if !installed.lines().any(|line| line.starts_with(component)) {
+            cmd!(ws.sh, "rustup component add {component}").run()?;
+        }
+    }
+    Ok(())
+}
+
+fn bpf_linker(ws: &Workspace) -> Result<()> {
+    let (version, cache) = (bpf::LINKER_VERSION, &ws.cache);
+    cmd!(ws.sh, "cargo install bpf-linker --locked --force --version {version} --root {cache}")
+        .args(["--no-default-features", "--features", "llvm-22"])
+        // Its build script finds LLVM through llvm-config.
+        .env("PATH", format!("/usr/lib/llvm-22/bin:{}", ws.sh.var("PATH")?))
+        .run()?;
+    Ok(())
+}
+
+/// Debian 12's Go is too old for the tools. Debian 13's can fetch whichever they ask for.
+fn go(ws: &Workspace) -> Result<()> {
+    let root = ws.sh.create_dir(ws.cache.join("go"))?;
+    let mirror = Mirror::open(ws, "trixie", Arch::host()?)?;
+    mirror.unpack("golang-1.24-go", &root)?;
+    mirror.unpack("golang-1.24-src", &root)?;
+    let tools = ws.sh.create_dir(&ws.tools)?;
+    let bin = root.join("usr/lib/go-1.24/bin");
+    cmd!(ws.sh, "ln --symbolic --force {bin}/gofmt {bin}/go {tools}").run()?;
+    Ok(())
+}
+
+fn go_tool(ws: &Workspace, package: &str, version: &str) -> Result<()> {
+    let program = ws.tools.join(package.rsplit('/').next().unwrap_or(package));
+    let is_wanted = |line: &str| line.starts_with("\tmod\t") && line.contains(version);
+    if program.exists() && cmd!(ws.sh, "go version -m {program}").read()?.lines().any(is_wanted) {
+        return Ok(());
+    }
+    cmd!(ws.sh, "go install {package}@{version}")
+        .env("GOBIN", &ws.tools)
+        .env("GOTOOLCHAIN", "auto")
+        .run()?;
+    Ok(())
+}
