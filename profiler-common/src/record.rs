@@ -1,0 +1,125 @@
+//! The records of the ring buffer. Each starts with a [`Tag`].
+//!
+//! - A finished stack: a [`Sample`], the kernel frames, then the user frames, leaf first.
+//! - A miss: a [`Miss`], the same three parts, then a copy of the stack.
+//! - A cgroup at first sight: a [`Cgroup`], then the names on its path, leaf first, each ending
+//!   in a zero byte.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch::Registers;
+use crate::step::Cursor;
+
+/// The kernel's default `perf_event_max_stack`.
+pub const MAX_KERNEL_FRAMES: usize = 127;
+pub const MAX_USER_FRAMES: usize = 1536;
+/// Stacks are read in pieces of this size, which never straddle a page.
+pub const PIECE_BYTES: u64 = 4096;
+pub const MAX_COPY_PIECES: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Tag(u32);
+
+impl Tag {
+    pub const SAMPLE: Self = Self(1);
+    pub const MISS: Self = Self(2);
+    pub const CGROUP: Self = Self(3);
+}
+
+/// Why a walk stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Ending(pub u8);
+
+impl Ending {
+    /// It reached the start of the thread, or there is no user stack.
+    pub const WHOLE: Self = Self(1);
+    /// The kernel lacks a mapping or a rule, and the daemon must go on.
+    pub const UNFINISHED: Self = Self(2);
+    pub const TOO_DEEP: Self = Self(3);
+    pub const NO_UNWIND_INFO: Self = Self(4);
+    pub const STACK_UNREADABLE: Self = Self(5);
+    pub const BAD_FRAME: Self = Self(6);
+    pub const FILE_UNREADABLE: Self = Self(7);
+    pub const NOT_64_BIT: Self = Self(8);
+    pub const BEYOND_COPY: Self = Self(9);
+    pub const UNKNOWN_CODE: Self = Self(10);
+    pub const CODE_REPLACED: Self = Self(11);
+    pub const UNSUPPORTED_RULE: Self = Self(12);
+    pub const OVERLOADED: Self = Self(13);
+    pub const TIMED_OUT: Self = Self(14);
+
+    /// What users are told of a stack that is not whole.
+    pub const fn truncation(self) -> Option<&'static str> {
+        Some(match self {
+            Self::WHOLE => return None,
+            Self::TOO_DEEP => "too deep",
+            Self::NO_UNWIND_INFO => "no unwind information",
+            Self::STACK_UNREADABLE => "stack unreadable",
+            Self::BAD_FRAME => "bad frame",
+            Self::FILE_UNREADABLE => "file unreadable",
+            Self::NOT_64_BIT => "32-bit process",
+            Self::BEYOND_COPY => "beyond the stack copy",
+            Self::UNKNOWN_CODE => "unknown code",
+            Self::CODE_REPLACED => "code replaced",
+            Self::UNSUPPORTED_RULE => "unsupported rule",
+            Self::TIMED_OUT => "timed out",
+            _ => "overloaded",
+        })
+    }
+}
+
+/// A task's name, padded with zeros.
+pub type Comm = [u8; 16];
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub tag: Tag,
+    pub generation: u32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// Under which the in-flight tables count repeats. Zero in a miss.
+    pub key: u64,
+    /// The cache key of this process's mappings, from its PID, start time and exec generation.
+    pub process_key: u64,
+    pub cgroup: u64,
+    /// As the daemon's PID namespace sees them.
+    pub pid: u32,
+    pub tid: u32,
+    pub uid: u32,
+    pub mount_namespace: u32,
+    pub process_name: Comm,
+    pub thread_name: Comm,
+    pub kernel_frames: u16,
+    pub user_frames: u16,
+    /// How many of the steps followed the frame pointer.
+    pub chain_steps: u16,
+    pub ending: Ending,
+    /// 1 if the sample counts only should its cgroup be selected.
+    pub needs_selected_cgroup: u8,
+}
+
+/// What the daemon needs to finish a walk.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Miss {
+    pub tag: Tag,
+    /// Bit `n` is set if piece `n` of the copy could be read. Pieces end at multiples of their size.
+    pub readable_pieces: u32,
+    /// The address of the copy's first byte.
+    pub copy_start: u64,
+    /// The first frame that the record lacks.
+    pub cursor: Cursor,
+    /// As the sample found them.
+    pub registers: Registers,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cgroup {
+    pub tag: Tag,
+    pub generation: u32,
+    pub id: u64,
+}

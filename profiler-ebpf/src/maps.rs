@@ -1,0 +1,110 @@
+//! The maps. The daemon sizes those that are declared with one entry.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, RingBuf};
+use profiler_common::cache::{Range, Words};
+use profiler_common::frame::Frame;
+use profiler_common::inflight::Table;
+use profiler_common::record::{Cgroup, Miss, PIECE_BYTES, Sample};
+use profiler_common::rule::Rule;
+use profiler_common::settings::{Control, KERNEL_NAME_BATCH, Settings};
+
+/// Room for every frame of a sample; a power of two, so that a mask bounds an index.
+pub const FRAME_SLOTS: usize = 2048;
+/// Likewise for the frames and the stack copy together.
+pub const PAYLOAD_BYTES: usize = 80 << 10;
+pub const RECENT_RULES: usize = 2048;
+pub const SENT_CGROUPS: usize = 64;
+pub const CGROUP_PATH_BYTES: usize = 1024;
+pub const MAX_NAME_BYTES: usize = 256;
+pub const SEEN_PROGRAMS: u32 = 1024;
+
+#[unsafe(no_mangle)]
+pub static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
+
+/// Reads a field of [`SETTINGS`], which the loader fills in.
+macro_rules! setting {
+    ($($field:tt)+) => {{
+        let settings = $crate::maps::SETTINGS.as_ptr();
+        // SAFETY: every bit pattern is valid, and a volatile read keeps LLVM from assuming zero.
+        unsafe { (&raw const (*settings).$($field)+).read_volatile() }
+    }};
+}
+pub(crate) use setting;
+
+#[map]
+pub static RECORDS: RingBuf = RingBuf::with_byte_size(1, 0);
+#[map]
+static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static TABLES: Array<Table> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static CACHE: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// One bit for each PID of the daemon's namespace.
+#[map]
+pub static SELECTED_PIDS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static KERNEL_ADDRESSES: Array<u64> =
+    Array::with_max_entries(KERNEL_NAME_BATCH, BPF_F_MMAPABLE);
+#[map]
+pub static PROGRAMS_SEEN: Array<u64> = Array::with_max_entries(SEEN_PROGRAMS, 0);
+/// By CPU. A per-CPU array would cap its values at 32 KiB.
+#[map]
+static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
+
+/// The sampler's working memory on one CPU.
+#[repr(C, align(64))]
+pub struct Scratch {
+    /// The cache entry with the process's mappings.
+    pub mappings: u64,
+    /// The mapping of the last frame, which most often holds the next one too.
+    pub range: Range,
+    pub hash: u64,
+    /// `window` holds these addresses of the stack, each at its offset in its piece.
+    pub window_start: u64,
+    pub window_len: u64,
+    pub copy_len: u64,
+    /// The record is sent from here or from `sample` on, so these three must not be parted.
+    pub miss: Miss,
+    pub sample: Sample,
+    pub payload: [u64; (PAYLOAD_BYTES + PIECE_BYTES as usize) / 8],
+    /// Twice the size that is used, for the verifier, which bounds offset and length apart.
+    pub window: [u8; 2 * PIECE_BYTES as usize],
+    pub recent_rules: [(Frame, Rule); RECENT_RULES],
+    pub sent_cgroups: [u64; SENT_CGROUPS],
+    pub cgroup_path_len: u64,
+    /// These two are one record.
+    pub cgroup: Cgroup,
+    pub cgroup_path: [u8; CGROUP_PATH_BYTES + MAX_NAME_BYTES],
+}
+
+#[inline(always)]
+pub fn scratch(cpu: u32) -> Option<&'static mut Scratch> {
+    entry(&SCRATCH, cpu)
+}
+
+#[inline(always)]
+pub fn control() -> Option<&'static mut Control> {
+    entry(&CONTROL, 0)
+}
+
+#[inline(always)]
+pub fn entry<T>(array: &Array<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: array values live as long as the program, and the kernel never nests two runs of
+    // the sampler on one CPU. A global function may write through a reference of its own: LLVM
+    // sees that, as both come from the same opaque helper.
+    array.get_ptr_mut(index).map(|value| unsafe { &mut *value })
+}
+
+/// The unwind cache that the daemon fills.
+pub struct Cache;
+
+impl Words for Cache {
+    #[inline(always)]
+    fn word(&self, index: u32) -> Option<u64> {
+        CACHE.get(index).copied()
+    }
+}

@@ -1,0 +1,94 @@
+//! What the programs read of a `task_struct`.
+
+use aya_ebpf::helpers::generated;
+use profiler_common::cache::process_key;
+use profiler_common::mix;
+use profiler_common::settings::Control;
+
+use crate::maps::setting;
+use crate::memory::field;
+
+/// A `struct upid` is a number, padded, and then its namespace.
+const UPID_BYTES: u32 = 16;
+
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { generated::bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(field(self.0, setting!(layout.task_leader)))
+    }
+
+    #[inline(always)]
+    pub fn start_time(self) -> u64 {
+        field(self.0, setting!(layout.task_start_time))
+    }
+
+    /// Names the current process's address space, through PID reuse and exec.
+    #[inline(always)]
+    pub fn process_key(self) -> u64 {
+        let tgid = aya_ebpf::helpers::bpf_get_current_pid_tgid() >> 32;
+        let exec_id = field(self.0, setting!(layout.task_exec_id));
+        process_key(mix(mix(mix(setting!(seed), tgid), self.leader().start_time()), exec_id))
+    }
+
+    /// The address of its `mm_struct`, or zero.
+    #[inline(always)]
+    pub fn memory(self) -> u64 {
+        field(self.0, setting!(layout.task_mm))
+    }
+
+    #[inline(always)]
+    pub fn in_execve(self) -> bool {
+        let bit = setting!(layout.task_in_execve);
+        field::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0
+    }
+
+    #[inline(always)]
+    pub fn kernel_stack(self) -> u64 {
+        field(self.0, setting!(layout.task_stack))
+    }
+
+    /// The depth of its PID namespace, and the address of its `struct pid`.
+    #[inline(always)]
+    pub fn pid_level(self) -> (u32, u64) {
+        let pid = field(self.0, setting!(layout.task_pid));
+        (field(pid, setting!(layout.pid_level)), pid)
+    }
+
+    /// Its ID in the daemon's PID namespace, if it can be seen from there.
+    #[inline(always)]
+    pub fn visible_id(self, control: &Control) -> Option<u32> {
+        let (level, pid) = self.pid_level();
+        let [number, namespace] = upid(pid, control.pid_level);
+        (level >= control.pid_level && namespace == control.pid_namespace).then_some(number as u32)
+    }
+
+    #[inline(always)]
+    pub fn mount_namespace(self) -> u32 {
+        let namespaces = field(self.0, setting!(layout.task_nsproxy));
+        field(field(namespaces, setting!(layout.nsproxy_mounts)), setting!(layout.mounts_number))
+    }
+
+    /// Tells the file that it runs from other files, even one that reused the inode number.
+    #[inline(always)]
+    pub fn executable_hash(self) -> u64 {
+        let file = field(self.memory(), setting!(layout.mm_exe_file));
+        let inode = field(file, setting!(layout.file_inode));
+        let generation: u32 = field(inode, setting!(layout.inode_generation));
+        mix(mix(0, field(inode, setting!(layout.inode_number))), generation.into())
+    }
+}
+
+/// The number and the namespace of a `struct pid` at one depth.
+#[inline(always)]
+pub fn upid(pid: u64, level: u32) -> [u64; 2] {
+    field(pid, setting!(layout.pid_numbers).wrapping_add(level.wrapping_mul(UPID_BYTES)))
+}

@@ -1,0 +1,142 @@
+//! The walk of the user stack from cached rules.
+
+use profiler_common::cache;
+use profiler_common::frame::{Frame, Place};
+use profiler_common::mix;
+use profiler_common::record::{Ending, MAX_USER_FRAMES, PIECE_BYTES};
+use profiler_common::rule::{Kind, Rule};
+use profiler_common::step::Stack;
+
+use crate::maps::{Cache, FRAME_SLOTS, RECENT_RULES, Scratch, scratch};
+use crate::memory::{at_most, masked, read_user};
+
+/// Two short loops verify much sooner than one long one.
+const STEPS_PER_ROUND: usize = 32;
+const GO_ON: i32 = 0;
+
+/// Appends user frames to the sample, from the cursor on.
+#[inline(always)]
+pub fn walk(cpu: u32) -> Ending {
+    for _ in 0..MAX_USER_FRAMES / STEPS_PER_ROUND {
+        let ending = walk_round(cpu);
+        if ending != GO_ON {
+            return Ending(ending as u8);
+        }
+    }
+    Ending::TOO_DEEP
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn walk_round(cpu: u32) -> i32 {
+    for _ in 0..STEPS_PER_ROUND {
+        let ending = walk_step(cpu);
+        if ending != GO_ON {
+            return ending;
+        }
+    }
+    GO_ON
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn walk_step(cpu: u32) -> i32 {
+    match scratch(cpu).ok_or(Ending::UNFINISHED).and_then(|scratch| step(cpu, scratch)) {
+        Ok(()) => GO_ON,
+        Err(ending) => ending.0.into(),
+    }
+}
+
+#[inline(always)]
+fn step(cpu: u32, scratch: *mut Scratch) -> Result<(), Ending> {
+    // SAFETY: as for `maps::entry`. A reference argument would tell LLVM that no call changes it.
+    let (scratch, mut window) = unsafe { (&mut *scratch, Window { cpu, scratch }) };
+    let address = scratch.miss.cursor.code_address();
+    if scratch.range.frame(address).is_none() {
+        find_range(cpu);
+    }
+    let frame = scratch.range.frame(address).ok_or(Ending::UNFINISHED)?;
+    let recent = &raw const scratch.recent_rules[recent_slot(frame)];
+    // SAFETY: it points into the scratch space, which `find_rule` writes.
+    let rule = unsafe {
+        if (*recent).0 != frame && find_rule(cpu, frame.0) == 0 {
+            return Err(Ending::UNFINISHED);
+        }
+        (*recent).1
+    };
+    if rule.kind() == Kind::COMPLEX {
+        return Err(Ending::UNFINISHED);
+    }
+
+    let frame = scratch.miss.cursor.reported(frame, rule);
+    let depth = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
+    scratch.payload[masked::<{ FRAME_SLOTS as u64 - 1 }>(depth) as usize] = frame.0;
+    scratch.sample.user_frames = scratch.sample.user_frames.wrapping_add(1);
+    scratch.hash = mix(scratch.hash, frame.0);
+    scratch.miss.cursor.step(rule, &mut window)
+}
+
+#[inline(always)]
+fn recent_slot(frame: Frame) -> usize {
+    masked::<{ RECENT_RULES as u64 - 1 }>(mix(0, frame.0)) as usize
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn find_range(cpu: u32) -> i32 {
+    let Some(scratch) = scratch(cpu) else { return 0 };
+    let address = scratch.miss.cursor.code_address();
+    let Some(range) = cache::range(&Cache, scratch.mappings as u32, address) else { return 0 };
+    scratch.range = range;
+    1
+}
+
+/// Brings a frame's rule into the CPU's recent rules. Gives 0 if its block is not in the cache.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn find_rule(cpu: u32, frame: u64) -> i32 {
+    let frame = Frame(frame);
+    let rule = match frame.place() {
+        Place::File(..) => cache::rule(&Cache, frame),
+        _ => Some(Rule::of(Kind::UNDESCRIBED)),
+    };
+    let (Some(rule), Some(scratch)) = (rule, scratch(cpu)) else { return 0 };
+    scratch.recent_rules[recent_slot(frame)] = (frame, rule);
+    1
+}
+
+/// The stack, read a piece at a time: one bulk copy costs far less than a helper call per word.
+struct Window {
+    cpu: u32,
+    scratch: *mut Scratch,
+}
+
+impl Stack for Window {
+    #[inline(always)]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        // SAFETY: the scratch space is valid, and the mask keeps the read inside its window.
+        unsafe {
+            let (start, len) = ((*self.scratch).window_start, (*self.scratch).window_len);
+            if address.wrapping_sub(start) >= len && load_window(self.cpu, address) == 0 {
+                return None;
+            }
+            let offset = masked::<{ PIECE_BYTES - 8 }>(address) as usize;
+            Some((&raw const (*self.scratch).window).cast::<u8>().add(offset).cast::<u64>().read())
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn load_window(cpu: u32, address: u64) -> i32 {
+    let Some(scratch) = scratch(cpu) else { return 0 };
+    let start = address & !7;
+    let offset = masked::<{ PIECE_BYTES - 8 }>(start);
+    // No frame lies above where the process's stack began.
+    let below_top = scratch.miss.cursor.process_stack.wrapping_sub(start).max(8);
+    let len = at_most::<PIECE_BYTES>((PIECE_BYTES - offset).min(below_top));
+    // SAFETY: the window has room for any offset and length within a piece.
+    let read = unsafe { read_user(scratch.window.as_mut_ptr().add(offset as usize), len, start) };
+    (scratch.window_start, scratch.window_len) = (start, if read { len } else { 0 });
+    read.into()
+}
