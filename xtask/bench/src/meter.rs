@@ -12,6 +12,8 @@ use crate::process::{Exit, Process};
 /// How long a profiler has to itself before the workload starts.
 pub const HEAD_START: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
+/// Naming frames on the way out can make a peak too brief for the usual poll.
+const POLL_AT_EXIT: Duration = Duration::from_millis(2);
 const LONGEST_EXIT: Duration = Duration::from_secs(300);
 
 pub fn mib(bytes: u64) -> f64 {
@@ -21,6 +23,7 @@ pub fn mib(bytes: u64) -> f64 {
 pub struct Meter {
     profiler: Process,
     ledger: Ledger,
+    poll: Duration,
     pub peak_private_bytes: u64,
 }
 
@@ -48,7 +51,7 @@ impl Reading {
 impl Meter {
     pub fn start(profiler: &mut Command) -> Result<Self> {
         let ledger = Ledger::open()?;
-        Ok(Self { profiler: Process::spawn(profiler)?, ledger, peak_private_bytes: 0 })
+        Ok(Self { profiler: Process::spawn(profiler)?, ledger, poll: POLL, peak_private_bytes: 0 })
     }
 
     pub fn read(&self) -> Reading {
@@ -80,7 +83,7 @@ impl Meter {
             if exit.is_some() || Instant::now() >= deadline {
                 return Ok(exit);
             }
-            sleep(POLL);
+            sleep(self.poll);
         }
     }
 
@@ -91,6 +94,7 @@ impl Meter {
     }
 
     pub fn finish(&mut self) -> Result<Exit> {
+        self.poll = POLL_AT_EXIT;
         self.watch_until_exit(self.profiler, LONGEST_EXIT)?.context("the profiler did not stop")
     }
 }

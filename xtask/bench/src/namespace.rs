@@ -37,7 +37,7 @@ pub fn run<J: Job>(job: &J) -> Result<J::Outcome> {
         .current_dir(&scratch)
         // No profiler may fetch symbols from a server.
         .env_remove("DEBUGINFOD_URLS")
-        // A backtrace would push the cause of a failure off the end of the log.
+        // Backtraces cost lightswitch some 25 MiB, and push a failure's cause out of the log.
         .env_remove("RUST_BACKTRACE")
         .stdout(log.try_clone()?)
         .stderr(log)
