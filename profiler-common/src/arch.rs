@@ -29,6 +29,8 @@ mod native {
     /// With no link register, this slot follows `rax`, which tells `clone`'s child from its parent.
     pub const LINK: usize = 10;
     pub const FOURTH_SYSCALL_ARGUMENT: usize = 7;
+    /// Where Go code keeps its goroutine.
+    pub const GOROUTINE: usize = 1;
     /// Bytes below the stack pointer that signal handlers leave alone.
     pub const RED_ZONE: u64 = 128;
     pub const SIGNAL_FRAME: SignalFrame = SignalFrame { fp: 120, link: 144, sp: 160, ip: 168 };
@@ -60,6 +62,8 @@ mod native {
     pub const FP: usize = 29;
     pub const LINK: usize = 30;
     pub const FOURTH_SYSCALL_ARGUMENT: usize = 3;
+    /// Where Go code keeps its goroutine.
+    pub const GOROUTINE: usize = 28;
     /// Bytes below the stack pointer that may hold a saved frame pointer: Go keeps it there.
     pub const RED_ZONE: u64 = 16;
     pub const SIGNAL_FRAME: SignalFrame = SignalFrame { fp: 544, link: 552, sp: 560, ip: 568 };

@@ -1,8 +1,8 @@
-//! Reading the unwind cache: one array of words that the daemon writes and both sides search.
+//! Reading the unwind cache: chunks of words that the daemon writes and both sides search.
 //!
-//! It starts with a directory of buckets. A directory word holds the top half of a key's hash and
-//! the index of its entry. An entry starts with its key and a count, and never changes while it
-//! is published. There are two kinds:
+//! The first chunk starts with a directory of buckets. A directory word holds the top half of a
+//! key's hash and the index of its entry. An entry lies in one chunk, starts with its key and a
+//! count, and never changes while it is published. There are two kinds:
 //!
 //! - a block of rules: `count` rows of 32 bits, each an offset in the block and a rule number,
 //!   sorted, and then the block's distinct rules;
@@ -17,13 +17,21 @@ use crate::rule::Rule;
 /// Rules are filled in for this many bytes of a file at a time.
 pub const BLOCK_BYTES: u32 = 1 << 14;
 pub const BUCKET_WORDS: u32 = 4;
-pub const DIRECTORY_WORDS: u32 = 1 << 15;
+pub const DIRECTORY_WORDS: u32 = 1 << 14;
+/// The cache grows by this much, and is reused by as much.
+pub const CHUNK_WORDS: u32 = 1 << 15;
+pub const MAX_CHUNKS: u32 = 64;
 pub const ENTRY_HEADER_WORDS: u32 = 2;
-/// Enough for a row at every byte of a block, and the limit on ranges.
+/// Enough for a row at every byte of a block.
 pub const MAX_ENTRY_COUNT: u32 = BLOCK_BYTES;
 
-pub trait Words {
-    fn word(&self, index: u32) -> Option<u64>;
+pub trait Cache {
+    fn chunk(&self, number: u32) -> Option<impl Chunk>;
+}
+
+pub trait Chunk {
+    /// The word at `index` modulo [`CHUNK_WORDS`].
+    fn word(&self, index: u32) -> u64;
 }
 
 /// Executable addresses whose frames are the address plus `bias`.
@@ -74,52 +82,45 @@ pub const fn row(offset: u16, rule: u16) -> u32 {
 
 /// The index of the entry with this key.
 #[inline(always)]
-pub fn find(cache: &impl Words, key: u64) -> Option<u32> {
+pub fn find(cache: &impl Cache, key: u64) -> Option<u32> {
     let (first, mark) = bucket(key);
-    for way in 0..BUCKET_WORDS {
-        let word = cache.word(first + way)?;
-        if word >> 32 << 32 == mark && cache.word(word as u32)? == key {
-            return Some(word as u32);
-        }
-    }
-    None
+    let directory = cache.chunk(0)?;
+    let mut ways = (first..first + BUCKET_WORDS).map(|index| directory.word(index));
+    let entry = ways.find(|word| word >> 32 << 32 == mark)? as u32;
+    (cache.chunk(entry / CHUNK_WORDS)?.word(entry) == key).then_some(entry)
 }
 
 /// The rule for a frame in a file, if its block is in the cache.
 #[inline(always)]
-pub fn rule(cache: &impl Words, frame: Frame) -> Option<Rule> {
-    rule_in_block(cache, find(cache, block_key(frame))?, frame)
-}
-
-/// The rule for a frame in the block at `entry`.
-#[inline(always)]
-pub fn rule_in_block(cache: &impl Words, entry: u32, frame: Frame) -> Option<Rule> {
-    let count = cache.word(entry.wrapping_add(1))? as u32;
+pub fn rule(cache: &impl Cache, frame: Frame) -> Option<Rule> {
+    let entry = find(cache, block_key(frame))?;
+    let chunk = cache.chunk(entry / CHUNK_WORDS)?;
+    let count = chunk.word(entry.wrapping_add(1)) as u32;
     let rows = entry.wrapping_add(ENTRY_HEADER_WORDS);
-    let row_at = |index: u32| {
-        Some(cache.word(rows.wrapping_add(index / 2))? >> (index % 2 * 32) & 0xffff_ffff)
-    };
+    let row_at =
+        |index: u32| chunk.word(rows.wrapping_add(index / 2)) >> (index % 2 * 32) & 0xffff_ffff;
     let target = row((frame.0 % BLOCK_BYTES as u64) as u16, u16::MAX);
-    let found = row_at(last_at_or_below(count, target as u64, row_at)?)?;
+    let found = row_at(last_at_or_below(count, target as u64, row_at));
     let rules = rows.wrapping_add(count.wrapping_add(1) / 2);
-    cache.word(rules.wrapping_add(found as u32 & 0xffff)).map(Rule)
+    Some(Rule(chunk.word(rules.wrapping_add(found as u32 & 0xffff))))
 }
 
 /// The only range of the mappings at `entry` that can hold `address`.
 #[inline(always)]
-pub fn range(cache: &impl Words, entry: u32, address: u64) -> Option<Range> {
-    let count = cache.word(entry.wrapping_add(1))? as u32;
+pub fn range(cache: &impl Cache, entry: u32, address: u64) -> Option<Range> {
+    let chunk = cache.chunk(entry / CHUNK_WORDS)?;
+    let count = chunk.word(entry.wrapping_add(1)) as u32;
     let field = |index: u32, field: u32| {
         let first = entry.wrapping_add(ENTRY_HEADER_WORDS + field);
-        cache.word(first.wrapping_add(index.wrapping_mul(Range::WORDS)))
+        chunk.word(first.wrapping_add(index.wrapping_mul(Range::WORDS)))
     };
-    let index = last_at_or_below(count, address, |index| field(index, 0))?;
-    Some(Range { start: field(index, 0)?, len: field(index, 1)?, bias: field(index, 2)? })
+    let index = last_at_or_below(count, address, |index| field(index, 0));
+    Some(Range { start: field(index, 0), len: field(index, 1), bias: field(index, 2) })
 }
 
 /// A binary search with a bound that the verifier can see. Gives 0 if every key is above.
 #[inline(always)]
-fn last_at_or_below(count: u32, target: u64, key: impl Fn(u32) -> Option<u64>) -> Option<u32> {
+fn last_at_or_below(count: u32, target: u64, key: impl Fn(u32) -> u64) -> u32 {
     let (mut low, mut size) = (0u32, count);
     for _ in 0..MAX_ENTRY_COUNT.ilog2() {
         if size <= 1 {
@@ -128,11 +129,11 @@ fn last_at_or_below(count: u32, target: u64, key: impl Fn(u32) -> Option<u64>) -
         let half = size / 2;
         // Keys and targets are below 2^63, so the sign compares them. A branch here would
         // double the paths that 5.10's verifier walks at each round.
-        let above = (target.wrapping_sub(key(low.wrapping_add(half))?) as i64 >> 63) as u32;
+        let above = (target.wrapping_sub(key(low.wrapping_add(half))) as i64 >> 63) as u32;
         low = low.wrapping_add(half & !opaque(above));
         size -= half;
     }
-    Some(low)
+    low
 }
 
 /// Hides where a value came from, so that LLVM cannot turn arithmetic back into a branch.

@@ -25,6 +25,10 @@ impl Kind {
     pub const COMPLEX: Self = Self(8);
     /// The file could not be read.
     pub const UNREADABLE: Self = Self(9);
+    /// As `FRAME_POINTER`, where the function has since moved to another stack.
+    pub const OTHER_STACK: Self = Self(10);
+    /// Go's `morestack`, whose caller is known only to the goroutine that needs more stack.
+    pub const GO_MORE_STACK: Self = Self(11);
 }
 
 /// From the low bits up: the kind, then the three offsets of [`Rule::offsets`].

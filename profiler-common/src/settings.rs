@@ -11,6 +11,14 @@ pub const KERNEL_NAME_BATCH: u32 = 64;
 /// Passed as an unused system call argument, for calibration to find among the saved registers.
 pub const CALIBRATION_MARK: u64 = 0x696e_666c_6967_6874;
 
+/// A kernel address, and the place for the kernel's line about it. Zero is no address.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelName {
+    pub address: u64,
+    pub line: [u8; 600],
+}
+
 /// Byte offsets in the running kernel's structures, from its BTF.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -26,6 +26,8 @@ pub struct Cursor {
     pub fp: u64,
     /// Valid only in an interrupted frame.
     pub link: u64,
+    /// The leaf's goroutine, should it be Go code.
+    pub goroutine: u64,
     /// The stack pointer with which the process started.
     pub process_stack: u64,
     /// Clears the signature from a signed return address.
@@ -46,6 +48,7 @@ impl Cursor {
             sp: registers.0[arch::SP],
             fp: registers.0[arch::FP],
             link: registers.0[arch::LINK],
+            goroutine: registers.0[arch::GOROUTINE],
             process_stack,
             address_mask,
             is_caller: 0,
@@ -81,7 +84,7 @@ impl Cursor {
                 self.fp.wrapping_add(fp_slot)
             }
             Kind::STACK_POINTER => self.sp.wrapping_add(rule.base()),
-            Kind::FRAME_POINTER => self.fp.wrapping_add(rule.base()),
+            Kind::FRAME_POINTER | Kind::OTHER_STACK => self.fp.wrapping_add(rule.base()),
             Kind::UNDESCRIBED => {
                 self.check_chain()?;
                 (fp_slot, return_slot) = (16, 8);
@@ -92,6 +95,7 @@ impl Cursor {
             Kind::PLANTED if self.is_caller != 0 => return Err(Ending::WHOLE),
             Kind::PLANTED => return Err(Ending::NO_UNWIND_INFO),
             Kind::SIGNAL => return self.leave_signal_handler(stack),
+            Kind::GO_MORE_STACK => return self.return_to_goroutine(stack),
             Kind::UNREADABLE => return Err(Ending::FILE_UNREADABLE),
             _ => return Err(Ending::UNFINISHED),
         };
@@ -104,7 +108,11 @@ impl Cursor {
         }
         let fp = saved(fp_slot, self.fp)?;
         let return_address = saved(return_slot, self.link)?;
-        self.return_to(return_address, base, fp)?;
+        // Only an interrupted frame can be empty, so a walk climbs its stack and cannot loop.
+        if base < self.sp.wrapping_add(self.is_caller as u64) && rule.kind() != Kind::OTHER_STACK {
+            return Err(Ending::BAD_FRAME);
+        }
+        self.land(return_address, base, fp)?;
         if rule.kind() == Kind::UNDESCRIBED {
             self.came_by_chain = 1;
             self.chain_steps = self.chain_steps.wrapping_add(1);
@@ -112,17 +120,7 @@ impl Cursor {
         Ok(())
     }
 
-    /// Moves to a caller with these registers, if it can be one.
-    #[inline(always)]
-    pub fn return_to(&mut self, return_address: u64, sp: u64, fp: u64) -> Result<(), Ending> {
-        // Only an interrupted frame can be empty, so every walk climbs and none can loop.
-        if sp < self.sp.wrapping_add(self.is_caller as u64) {
-            return Err(Ending::BAD_FRAME);
-        }
-        self.land(return_address, sp, fp)
-    }
-
-    /// As [`Self::return_to`], for a caller that may be on another stack.
+    /// Moves to a caller with these registers.
     #[inline(always)]
     pub fn land(&mut self, return_address: u64, sp: u64, fp: u64) -> Result<(), Ending> {
         if return_address == 0 {
@@ -157,6 +155,41 @@ impl Cursor {
             |offset: u64| stack.read(self.sp.wrapping_add(offset)).ok_or(Ending::STACK_UNREADABLE);
         let (fp, link) = (saved(SIGNAL_FRAME.fp)?, saved(SIGNAL_FRAME.link)?);
         let (sp, ip) = (saved(SIGNAL_FRAME.sp)?, saved(SIGNAL_FRAME.ip)?);
+        self.resume(ip, sp, fp, link)
+    }
+
+    /// Follows `g.m.curg.sched`. Go 1.25 dropped a word from the saved context, which moved the
+    /// last two, so both layouts are tried: the right one's goroutine points back to its thread.
+    #[inline(always)]
+    fn return_to_goroutine(&mut self, memory: &mut impl Stack) -> Result<(), Ending> {
+        const G_THREAD: u64 = 48;
+        const G_CONTEXT: u64 = 56;
+        const M_CURRENT: u64 = 184;
+        if self.is_caller == 0 {
+            return Err(Ending::NO_UNWIND_INFO);
+        }
+        let mut field = |base: u64, offset: u64| {
+            memory.read(base.wrapping_add(offset)).ok_or(Ending::STACK_UNREADABLE)
+        };
+        let thread = field(self.goroutine, G_THREAD)?;
+        let mut extra = 0;
+        let mut current = field(thread, M_CURRENT)?;
+        if current == 0 || field(current, G_THREAD)? != thread {
+            extra = 8;
+            current = field(thread, M_CURRENT + 8)?;
+            // The goroutine has been put aside, and the scheduler runs on behalf of none.
+            if field(current, G_THREAD) != Ok(thread) {
+                return Err(Ending::WHOLE);
+            }
+        }
+        let context = current.wrapping_add(G_CONTEXT);
+        let (sp, ip) = (field(context, 0)?, field(context, 8)?);
+        let (link, fp) = (field(context, 32 + extra)?, field(context, 40 + extra)?);
+        self.resume(ip, sp, fp, link)
+    }
+
+    #[inline(always)]
+    fn resume(&mut self, ip: u64, sp: u64, fp: u64, link: u64) -> Result<(), Ending> {
         (self.ip, self.sp, self.fp, self.link) = (ip, sp, fp, link);
         (self.is_caller, self.came_by_chain) = (0, 0);
         Ok(())

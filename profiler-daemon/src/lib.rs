@@ -1,0 +1,37 @@
+//! The library behind the `inflight` binary.
+//!
+//! Data flows down this list, and a module uses only those above it.
+
+pub mod clock;
+pub mod profile;
+
+pub mod capture;
+
+pub mod process;
+
+pub mod worker;
+
+pub mod symbols;
+pub mod unwind;
+
+pub mod aggregate;
+
+pub mod store;
+
+pub mod pipeline;
+
+pub mod query;
+
+pub mod formats;
+
+pub mod api;
+
+pub mod cli;
+
+#[cfg(test)]
+mod testing;
+
+/// A panic ends the whole process, so no lock is ever found poisoned.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

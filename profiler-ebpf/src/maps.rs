@@ -3,14 +3,17 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
-use aya_ebpf::macros::map;
+use aya_ebpf::btf_maps::{self, ArrayOfMaps};
+use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, RingBuf};
-use profiler_common::cache::{Range, Words};
+use profiler_common::cache::{self, CHUNK_WORDS, MAX_CHUNKS, Range};
 use profiler_common::frame::Frame;
 use profiler_common::inflight::Table;
 use profiler_common::record::{Cgroup, Miss, PIECE_BYTES, Sample};
 use profiler_common::rule::Rule;
-use profiler_common::settings::{Control, KERNEL_NAME_BATCH, Settings};
+use profiler_common::settings::{Control, KERNEL_NAME_BATCH, KernelName, Settings};
+
+use crate::memory::masked;
 
 /// Room for every frame of a sample; a power of two, so that a mask bounds an index.
 pub const FRAME_SLOTS: usize = 2048;
@@ -41,13 +44,17 @@ pub static RECORDS: RingBuf = RingBuf::with_byte_size(1, 0);
 static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static TABLES: Array<Table> = Array::with_max_entries(1, BPF_F_MMAPABLE);
-#[map]
-static CACHE: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// The chunks of the unwind cache, each an array of one value, which the daemon adds as it needs.
+#[btf_map]
+static CACHE: ArrayOfMaps<
+    btf_maps::Array<Words, 1, { BPF_F_MMAPABLE as usize }>,
+    { MAX_CHUNKS as usize },
+> = ArrayOfMaps::new();
 /// One bit for each PID of the daemon's namespace.
 #[map]
 pub static SELECTED_PIDS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
-pub static KERNEL_ADDRESSES: Array<u64> =
+pub static KERNEL_NAMES: Array<KernelName> =
     Array::with_max_entries(KERNEL_NAME_BATCH, BPF_F_MMAPABLE);
 #[map]
 pub static PROGRAMS_SEEN: Array<u64> = Array::with_max_entries(SEEN_PROGRAMS, 0);
@@ -102,9 +109,19 @@ pub fn entry<T>(array: &Array<T>, index: u32) -> Option<&'static mut T> {
 /// The unwind cache that the daemon fills.
 pub struct Cache;
 
-impl Words for Cache {
+#[repr(C)]
+struct Words([u64; CHUNK_WORDS as usize]);
+
+impl cache::Cache for Cache {
     #[inline(always)]
-    fn word(&self, index: u32) -> Option<u64> {
-        CACHE.get(index).copied()
+    fn chunk(&self, number: u32) -> Option<impl cache::Chunk> {
+        CACHE.get(number)?.get(0)
+    }
+}
+
+impl cache::Chunk for &Words {
+    #[inline(always)]
+    fn word(&self, index: u32) -> u64 {
+        self.0[masked::<{ CHUNK_WORDS as u64 - 1 }>(index.into()) as usize]
     }
 }

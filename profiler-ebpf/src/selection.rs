@@ -60,6 +60,8 @@ pub fn follow_fork(context: RawTracePointContext) -> u32 {
     let change = u64::from(inherited).wrapping_sub(*word >> (pid % 64) & 1) << (pid % 64);
     // SAFETY: the word is valid. Adding is 5.10's only atomic operation, and it is enough, since
     // nothing else changes this PID's bit meanwhile.
-    unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) word, in(reg) change, options(nostack)) };
+    unsafe {
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) word, in(reg) change, options(nostack))
+    };
     0
 }

@@ -21,12 +21,11 @@ fn ring_used() -> u64 {
     RECORDS.query(BPF_RB_AVAIL_DATA.into())
 }
 
-/// The daemon comes by on a timer, and is woken early only as the ring passes each quarter.
+/// The daemon comes by on a timer, and is woken early only as the ring gets half full.
 #[inline(always)]
 pub fn output(record: *mut u8, len: u64, urgent: bool) -> bool {
-    let (used, quarter) = (ring_used(), setting!(ring_bytes) / 4);
-    let passes_quarter = (used ^ used.wrapping_add(len + 8)) >= quarter;
-    let flags = if urgent || passes_quarter { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let is_filling = ring_used().wrapping_add(len) >= setting!(ring_bytes) / 2;
+    let flags = if urgent || is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     let ring = (&raw const RECORDS).cast_mut().cast();
     // SAFETY: the verifier checks that the record has `len` bytes.
     unsafe { bpf_ringbuf_output(ring, record.cast(), len, flags.into()) == 0 }
@@ -45,7 +44,8 @@ pub extern "C" fn send_sample(cpu: u32) -> i32 {
     if introduce_cgroup(cpu) == 0 {
         return 0;
     }
-    let len = size_of::<Sample>() as u64 + at_most::<{ PAYLOAD_BYTES as u64 }>(frame_bytes(scratch));
+    let len =
+        size_of::<Sample>() as u64 + at_most::<{ PAYLOAD_BYTES as u64 }>(frame_bytes(scratch));
     output((&raw mut scratch.sample).cast(), len, false).into()
 }
 
@@ -96,8 +96,8 @@ pub extern "C" fn copy_stack(cpu: u32) -> i32 {
     let start = from.wrapping_sub(RED_ZONE) & !7;
     (scratch.miss.copy_start, scratch.miss.readable_pieces, scratch.copy_len) = (start, 0, 0);
 
-    // The last quarter of the ring is kept for frames alone, which are a hundredth the size.
-    let room = (setting!(ring_bytes) / 4 * 3).saturating_sub(ring_used()) / 2;
+    // The last eighth of the ring is kept for frames alone, which are a hundredth the size.
+    let room = (setting!(ring_bytes) / 8 * 7).saturating_sub(ring_used()) / 2;
     let mut len = (MAX_COPY_PIECES * PIECE_BYTES - start % PIECE_BYTES).min(room & !7);
     // Above the process's first frame lie its arguments and environment, which are secret.
     // Above a thread's first frame lies its control block.

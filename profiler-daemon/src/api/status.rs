@@ -1,0 +1,52 @@
+//! The reply to `GetStatus`.
+
+use inflight_proto::v1;
+
+use super::timestamp;
+use crate::process::procfs;
+use crate::store::Totals;
+use crate::worker;
+
+pub fn reply(totals: Totals, frequency: u32) -> v1::GetStatusResponse {
+    let books = totals.books;
+    let truncated = books
+        .truncated
+        .iter()
+        .filter_map(|(ending, &count)| Some((ending.truncation()?.to_owned(), count)));
+    let mut usage = v1::Usage {
+        map_bytes: totals.map_bytes,
+        history_bytes: totals.history_bytes as u64,
+        ..Default::default()
+    };
+    for &pid in worker::running().iter().chain(&[std::process::id()]) {
+        // User and system time, of the process and of the children that it has reaped.
+        let ticks: u64 = (14..=17).filter_map(|field| procfs::stat_field(pid, field)).sum();
+        usage.cpu_seconds += ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
+        usage.memory_bytes += procfs::anonymous_bytes(pid).unwrap_or(0);
+    }
+    v1::GetStatusResponse {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        frequency,
+        started: Some(timestamp(totals.started)),
+        history_since: Some(timestamp(totals.history_since)),
+        samples: Some(v1::SampleCounts {
+            taken: books.taken,
+            reported: books.reported,
+            lost: books
+                .lost
+                .iter()
+                .map(|(loss, &count)| (loss.reason().to_owned(), count))
+                .collect(),
+            out_of_scope: books.out_of_scope,
+            finished_in_kernel: books.finished_in_kernel,
+            finished_in_daemon: books.finished_in_daemon,
+        }),
+        frames: [
+            ("tables".to_owned(), books.frames_by_table),
+            ("frame pointer".to_owned(), books.frames_by_chain),
+        ]
+        .into(),
+        truncated: truncated.collect(),
+        usage: Some(usage),
+    }
+}

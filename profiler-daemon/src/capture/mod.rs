@@ -1,0 +1,21 @@
+//! Everything that talks to the kernel's BPF and perf interfaces.
+
+mod btf;
+pub mod checks;
+mod chunks;
+mod cpus;
+mod kernel_names;
+mod layout;
+mod loader;
+mod perf;
+pub mod records;
+mod sampler;
+mod shared;
+pub mod sideband;
+mod syscall;
+pub mod tables;
+
+pub use chunks::Chunks;
+pub use kernel_names::{KernelNames, KernelSymbol};
+pub use sampler::{Capture, Options, Sampler, SelectedPids, Targets, address_mask};
+pub use shared::SharedWords;

@@ -1,0 +1,225 @@
+//! Setting the sampler up, and the daemon's handle on it.
+
+use std::ffi::CStr;
+use std::hash::{BuildHasher, RandomState};
+use std::mem::offset_of;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Map, MapData, RingBuf};
+use profiler_common::record::Comm;
+use profiler_common::settings::{Control, MAX_SELECTED_NAMES, REJECTED_CGROUPS, Settings};
+use rustix::event::epoll;
+
+use super::chunks::{ChunkTable, Chunks};
+use super::cpus::{self, Cpus};
+use super::loader::Loader;
+use super::sideband::Event;
+use super::syscall::{self, ProgramKind};
+use super::tables::{self, Counts, TABLE_WORDS};
+use super::{KernelNames, SharedWords, checks, layout};
+use crate::clock;
+
+/// The kernel's `PID_MAX_LIMIT`, in words of the bitmap.
+const PID_WORDS: u32 = (4 << 20) / 64;
+const FORK_TRACEPOINT: &CStr = c"sched_process_fork";
+
+/// What the kernel lets through. With nothing set, that is everything; otherwise any one will do.
+#[derive(Clone, Debug, Default)]
+pub struct Targets {
+    /// The processes given to [`SelectedPids::add`], and those that they start.
+    pub by_pid: bool,
+    /// The cgroups that have not been given to [`Sampler::reject_cgroup`].
+    pub by_cgroup: bool,
+    pub names: Vec<Comm>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub frequency: u32,
+    pub targets: Targets,
+}
+
+/// The parts of a loaded sampler, each for the stage that uses it.
+pub struct Capture {
+    pub sampler: Sampler,
+    pub records: RingBuf<MapData>,
+    pub ring_bytes: usize,
+    pub unwind_cache: Chunks,
+    pub kernel_names: KernelNames,
+    pub selected_pids: SelectedPids,
+    /// Of every map but the unwind cache.
+    pub map_bytes: u64,
+    /// Readable when the ring buffer or a side-band ring is filling up.
+    pub poller: Arc<OwnedFd>,
+    pub verified_instructions: u32,
+}
+
+#[derive(Clone)]
+pub struct SelectedPids(Arc<SharedWords>);
+
+impl SelectedPids {
+    /// Selects a process and all that it starts from now on. Safe to call between fork and exec.
+    pub fn add(&self, pid: u32) {
+        if let Some(word) = self.0.get(pid as usize / 64) {
+            word.fetch_or(1 << (pid % 64), Ordering::SeqCst);
+        }
+    }
+}
+
+pub struct Sampler {
+    cpus: Cpus,
+    control: SharedWords,
+    tables: SharedWords,
+    chunk_table: Arc<ChunkTable>,
+    generation: u32,
+    poller: Arc<OwnedFd>,
+    _fork_link: Option<OwnedFd>,
+}
+
+impl Capture {
+    /// Loads the programs. Nothing is sampled before [`Sampler::cover_cpus`].
+    pub fn load(options: &Options) -> Result<Self> {
+        checks::require_supported(options.frequency)?;
+        Self::load_unchecked(options).map_err(checks::with_cure)
+    }
+
+    pub(super) fn load_unchecked(options: &Options) -> Result<Self> {
+        let kernel = layout::read()?;
+        let (possible, online) = (cpus::possible()?, cpus::online()?.len());
+        // Half of it holds a tenth of a second of large misses, which allows for a late wake-up.
+        let wanted = options.frequency as usize * online * (4 << 10);
+        let ring_bytes = wanted.next_power_of_two().clamp(512 << 10, 32 << 20);
+        let (chunk_table, unwind_cache) = Chunks::shared(16 + 2 * online)?;
+        let pid_words = if options.targets.by_pid { PID_WORDS } else { 1 };
+        let logs = log::log_enabled!(log::Level::Debug);
+        let sizes = [
+            ("RECORDS", ring_bytes as u32),
+            ("TABLES", 2 * possible),
+            ("SCRATCH", possible),
+            ("SELECTED_PIDS", pid_words),
+            ("AYA_LOGS", rustix::param::page_size() as u32),
+        ];
+        let settings = settings(kernel.layout, &options.targets, ring_bytes)?;
+        let mut loader = Loader::new(&settings, &sizes, chunk_table.as_fd(), logs)?;
+        let calibrate = loader.program("calibrate", ProgramKind::RawTracepoint)?;
+        let sample = loader.program("sample", ProgramKind::PerfEvent)?;
+        let follow_fork = (options.targets.by_pid)
+            .then(|| loader.program("follow_fork", ProgramKind::RawTracepoint))
+            .transpose()?;
+
+        let kernel_names = KernelNames::load(&mut loader, kernel.naming_iterator)?;
+        let mut share =
+            |name, words: usize| SharedWords::map(loader.take_map(name).fd(), 8 * words);
+        let control = share("CONTROL", size_of::<Control>() / 8)?;
+        run_calibration(&calibrate, &control, logs)?;
+        let fork_link = follow_fork
+            .map(|program| syscall::attach_raw_tracepoint(program.as_fd(), FORK_TRACEPOINT))
+            .transpose()
+            .context("cannot attach to the fork tracepoint")?;
+        let poller = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        let sampler = Sampler {
+            cpus: Cpus::new(sample, options.frequency),
+            control,
+            tables: share("TABLES", 2 * possible as usize * TABLE_WORDS)?,
+            chunk_table,
+            generation: 0,
+            poller: poller.clone(),
+            _fork_link: fork_link,
+        };
+        let selected_pids = SelectedPids(Arc::new(share("SELECTED_PIDS", pid_words as usize)?));
+        let records = RingBuf::try_from(Map::RingBuf(loader.take_map("RECORDS")))?;
+        epoll::add(&poller, &records, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        let verified_instructions = loader.most_verified;
+        Ok(Self {
+            sampler,
+            records,
+            ring_bytes,
+            unwind_cache,
+            kernel_names,
+            selected_pids,
+            poller,
+            map_bytes: loader.map_bytes,
+            verified_instructions,
+        })
+    }
+}
+
+fn settings(
+    layout: profiler_common::settings::KernelLayout,
+    targets: &Targets,
+    ring_bytes: usize,
+) -> Result<Settings> {
+    let mut selected_names = [Comm::default(); MAX_SELECTED_NAMES];
+    selected_names
+        .get_mut(..targets.names.len())
+        .with_context(|| format!("at most {MAX_SELECTED_NAMES} process names can be selected"))?
+        .copy_from_slice(&targets.names);
+    Ok(Settings {
+        layout,
+        seed: RandomState::new().hash_one(0),
+        started: clock::monotonic(),
+        address_mask: address_mask(),
+        ring_bytes: ring_bytes as u64,
+        selects_pids: targets.by_pid.into(),
+        selects_cgroups: targets.by_cgroup.into(),
+        selected_name_count: targets.names.len() as u64,
+        selected_names,
+    })
+}
+
+/// The bits of a user address. Stacks lie in the top half of those that programs get by default.
+pub fn address_mask() -> u64 {
+    let on_stack = 0u8;
+    u64::MAX >> (std::hint::black_box(&raw const on_stack) as u64).leading_zeros()
+}
+
+fn run_calibration(program: &OwnedFd, control: &SharedWords, logs: bool) -> Result<()> {
+    syscall::run_once(program.as_fd()).context("cannot run the calibration program")?;
+    if logs
+        && let Ok(mut logger) =
+            aya_log::EbpfLogger::init_from_id(syscall::program_id(program.as_fd())?)
+    {
+        logger.flush();
+    }
+    let offset = control[offset_of!(Control, registers_offset) / 8].load(Ordering::Relaxed);
+    ensure!(offset != 0, "cannot find where this kernel saves user registers");
+    Ok(())
+}
+
+impl Sampler {
+    /// Starts sampling on every CPU that is online and not yet covered.
+    pub fn cover_cpus(&mut self) -> Result<()> {
+        self.cpus.refresh(self.poller.as_fd()).map_err(checks::with_cure)
+    }
+
+    /// Ends sampling. What is in flight is counted by the next [`Self::retire_generation`].
+    pub fn stop(&mut self) {
+        self.cpus.stop_clocks();
+    }
+
+    /// Hands over the side-band events up to now, and returns that time.
+    pub fn read_sideband(&mut self, apply: impl FnMut(u64, Event)) -> u64 {
+        self.cpus.read_sideband(apply)
+    }
+
+    /// Moves all CPUs to the next generation and returns the counts of the one before. Every
+    /// record of that one is then in the ring buffer.
+    pub fn retire_generation(&mut self) -> Result<Counts> {
+        let retired = self.generation;
+        self.generation = retired.wrapping_add(1);
+        // The generation is the low half of its word.
+        let change = u64::from(retired ^ self.generation);
+        self.control[offset_of!(Control, generation) / 8].fetch_xor(change, Ordering::SeqCst);
+        self.chunk_table.wait_for_programs().context("cannot wait for samples in flight")?;
+        Ok(tables::take(&self.tables, retired))
+    }
+
+    /// Has the kernel drop this cgroup's samples, unless they are selected in another way.
+    pub fn reject_cgroup(&self, id: u64) {
+        let slot = offset_of!(Control, rejected_cgroups) / 8 + id as usize % REJECTED_CGROUPS;
+        self.control[slot].store(id, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,102 @@
+//! The command line.
+
+mod command;
+mod daemon;
+mod doctor;
+mod invoker;
+mod output;
+mod query;
+mod record;
+mod sampling;
+mod signals;
+mod status;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use crate::symbols::Names;
+use crate::unwind::tables::Tables;
+use crate::worker::{self, Service};
+
+/// A system-wide continuous profiler for Linux
+#[derive(Parser)]
+#[command(name = "inflight", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Profile a command, some processes or the whole system, with no daemon
+    Record(record::Record),
+    /// Profile all the time, and serve the recent past over gRPC
+    Daemon(daemon::Daemon),
+    /// Get a profile from the daemon
+    Query(query::Query),
+    /// Show the daemon's counters and cost
+    Status(status::Status),
+    /// Check that this machine can be profiled
+    Doctor,
+}
+
+#[derive(Args)]
+struct Socket {
+    /// The daemon's Unix socket
+    #[arg(long = "socket", value_name = "PATH", env = "INFLIGHT_SOCKET", default_value = crate::api::socket::DEFAULT_PATH)]
+    path: PathBuf,
+}
+
+pub fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        // As in `inflight query | head`.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("inflight: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    // Workers are not for users to start, and need no parser.
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_some_and(|it| it == "worker") {
+        match arguments.next() {
+            Some(name) if name == Tables::NAME => {
+                return worker::serve::<Tables>().map(|()| ExitCode::SUCCESS);
+            }
+            Some(name) if name == Names::NAME => {
+                return worker::serve::<Names>().map(|()| ExitCode::SUCCESS);
+            }
+            _ => {}
+        }
+    }
+    let command = Cli::parse().command;
+    env_logger::Builder::from_env(
+        env_logger::Env::new().filter_or("INFLIGHT_LOG", "profiler_daemon=info"),
+    )
+    .format(|out, record| writeln!(out, "inflight: {}", record.args()))
+    .init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Record(record) => return record.run().await,
+            Command::Doctor => return doctor::run(),
+            Command::Daemon(daemon) => daemon.run().await?,
+            Command::Query(query) => query.run().await?,
+            Command::Status(status) => status.run().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    });
+    // A query whose client has stalled must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,112 @@
+//! Writing a profile to files, or summing it up on the terminal.
+
+use std::fs::Permissions;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use tempfile::NamedTempFile;
+
+use super::invoker::Invoker;
+use crate::formats::{self, Format, printable};
+use crate::profile::Profile;
+use crate::query::top_functions;
+
+const STANDARD_OUTPUT: &str = "-";
+const TOP_ROWS: usize = 15;
+
+#[derive(Clone)]
+pub struct Output {
+    path: PathBuf,
+    format: Format,
+}
+
+#[derive(Args)]
+pub struct Outputs {
+    /// Write a .svg, .pb.gz or .folded file, or with - folded stacks to standard output; may be repeated
+    #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = Output::parse)]
+    pub files: Vec<Output>,
+}
+
+impl Output {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let format = if text == STANDARD_OUTPUT {
+            formats::FOLDED
+        } else {
+            formats::of_path(text.as_ref())?
+        };
+        Ok(Self { path: text.into(), format })
+    }
+
+    fn is_file(&self) -> bool {
+        self.path != Path::new(STANDARD_OUTPUT)
+    }
+
+    /// A file beside the output, so that an old one is replaced only by a whole new one.
+    fn draft(&self) -> Result<NamedTempFile> {
+        ensure!(!self.path.is_dir(), "it is a folder");
+        let folder =
+            self.path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        Ok(tempfile::Builder::new()
+            .prefix(".inflight-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?)
+    }
+
+    fn write(&self, profile: &Profile) -> Result<()> {
+        let write_to = |target: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(64 << 10, target);
+            (self.format.write)(profile, &mut out).and_then(|()| out.flush())
+        };
+        if !self.is_file() {
+            return Ok(write_to(&mut io::stdout())?);
+        }
+        let mut draft = self.draft()?;
+        write_to(&mut draft)?;
+        if let Some(invoker) = Invoker::find() {
+            // Some file systems have no owners.
+            let _ = invoker.give(draft.as_file());
+        }
+        draft.persist(&self.path)?;
+        log::info!("wrote {}", self.path.display());
+        Ok(())
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+}
+
+impl Outputs {
+    /// Fails now for a file that could not be written later.
+    pub fn check(&self) -> Result<()> {
+        let mut files = self.files.iter().filter(|output| output.is_file());
+        files.try_for_each(|output| output.draft().map(drop).with_context(|| output.failure()))
+    }
+
+    /// Writes every file, even after one has failed.
+    pub fn write(&self, profile: &Profile) -> Result<()> {
+        let outcomes =
+            self.files.iter().map(|output| output.write(profile).with_context(|| output.failure()));
+        outcomes.fold(Ok(()), Result::and)
+    }
+}
+
+pub fn print_top(profile: &Profile) -> io::Result<()> {
+    let (mut out, total) = (io::stdout().lock(), profile.total() as f64);
+    if profile.samples.is_empty() {
+        return writeln!(out, "No samples.");
+    }
+    writeln!(out, "   self   total  function")?;
+    for cost in top_functions(profile).iter().filter(|cost| cost.own != 0).take(TOP_ROWS) {
+        let [own, with_callees] = [cost.own, cost.total].map(|count| 100.0 * count as f64 / total);
+        writeln!(
+            out,
+            "{own:6.1}% {with_callees:6.1}%  {:.160}",
+            printable(&profile.dictionary.strings[cost.function])
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! One opened version of a file of code.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use profiler_common::frame::FileId;
+use rustix::fs::{AtFlags, Statx, StatxFlags, makedev, statx};
+use serde::{Deserialize, Serialize};
+
+/// The binaries that are open, shared with the stage that names frames.
+pub type Binaries = Arc<foldhash::HashMap<FileId, Arc<Binary>>>;
+
+pub struct Binary {
+    pub id: FileId,
+    /// As its process saw it.
+    pub path: Box<Path>,
+    /// Absent if the file could not be opened.
+    pub content: Option<(OwnedFd, Stamp)>,
+    /// The root directory of its process, where that is not the daemon's.
+    pub root: Option<Arc<OwnedFd>>,
+}
+
+/// Tells a version of a file's content from every other, while the file is held open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub device: u64,
+    pub inode: u64,
+    size: u64,
+    modified: (i64, u32),
+}
+
+impl Stamp {
+    /// Answers from the kernel's cache, so a stalled file system does not block it.
+    pub fn of(file: BorrowedFd) -> Option<Self> {
+        cached_status(file).map(|status| Self::from(&status))
+    }
+}
+
+impl From<&Statx> for Stamp {
+    fn from(status: &Statx) -> Self {
+        Self {
+            device: makedev(status.stx_dev_major, status.stx_dev_minor),
+            inode: status.stx_ino,
+            size: status.stx_size,
+            modified: (status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec),
+        }
+    }
+}
+
+pub(super) fn cached_status(file: BorrowedFd) -> Option<Statx> {
+    statx(file, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::BASIC_STATS).ok()
+}
+
+impl Binary {
+    /// Whether it was opened and has not been written to since.
+    pub fn is_intact(&self) -> bool {
+        self.content.as_ref().is_some_and(|(file, stamp)| Stamp::of(file.as_fd()) == Some(*stamp))
+    }
+}

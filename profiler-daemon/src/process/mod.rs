@@ -1,0 +1,16 @@
+//! What each process had mapped at each moment, and the files behind those mappings.
+
+mod address_space;
+mod binary;
+pub mod cgroup;
+mod files;
+mod jobs;
+pub mod open;
+pub mod procfs;
+mod tracker;
+
+pub use address_space::{AddressSpace, MappedFile, Mapping};
+pub use binary::{Binaries, Binary, Stamp};
+pub use files::{Files, Requester};
+pub use jobs::Waker;
+pub use tracker::{Image, ImageRef, Remap, Tracker};

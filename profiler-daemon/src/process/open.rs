@@ -1,0 +1,140 @@
+//! Finding and opening a target's files. Every function here may block.
+//!
+//! Paths come from untrusted processes. They are resolved inside the process's root, and a file
+//! is opened for reading only once it is known to be a regular one.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Statx};
+
+use super::binary::{Stamp, cached_status};
+use super::files::Requester;
+use super::procfs;
+use crate::capture::sideband::Inode;
+use crate::clock;
+
+pub const VDSO: &str = "[vdso]";
+/// File systems on which `stat` gives another device than a mapping does.
+const OVERLAYFS: u32 = 0x794c_7630;
+const BTRFS: u32 = 0x9123_683e;
+
+/// The file behind one mapping.
+pub(super) struct Wanted {
+    pub inode: Inode,
+    pub path: PathBuf,
+    pub addresses: (u64, u64),
+    pub mapped_at: u64,
+}
+
+pub(super) struct Opened {
+    pub file: OwnedFd,
+    pub stamp: Stamp,
+    /// Its content is what any mapping made since this time would show.
+    pub unchanged_since: u64,
+}
+
+fn locate(path: impl rustix::path::Arg) -> Option<OwnedFd> {
+    fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
+fn locate_in(root: BorrowedFd, path: &Path) -> Option<OwnedFd> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    fs::openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve).ok()
+}
+
+fn open_located(located: &OwnedFd) -> Option<(OwnedFd, Statx)> {
+    let status = cached_status(located.as_fd())?;
+    if FileType::from_raw_mode(status.stx_mode.into()) != FileType::RegularFile {
+        return None;
+    }
+    // Not blocking, or another process's lease could hold the call for 45 s.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let file = fs::open(format!("/proc/self/fd/{}", located.as_raw_fd()), flags, Mode::empty());
+    file.ok().map(|file| (file, status))
+}
+
+/// Opens a regular file, as a process with this root directory would. `None` is the daemon's root.
+pub fn regular_file(root: Option<BorrowedFd>, path: &Path) -> Option<OwnedFd> {
+    let own = locate("/")?;
+    let located = locate_in(root.unwrap_or(own.as_fd()), path)?;
+    open_located(&located).map(|(file, _)| file)
+}
+
+/// The root directory of the process or, if it has gone, of one that shares its mounts.
+pub(super) fn root_of(requester: &Requester) -> Option<OwnedFd> {
+    let shares_mounts = |pid: &u32| {
+        let namespace = std::fs::metadata(format!("/proc/{pid}/ns/mnt"));
+        namespace.is_ok_and(|it| it.ino() == u64::from(requester.mount_namespace))
+    };
+    let likely = [requester.tid, requester.pid, requester.parent, std::process::id()];
+    let everyone = std::iter::once_with(procfs::all_pids).flatten();
+    let mut members = likely.into_iter().chain(everyone).filter(shares_mounts);
+    members.find_map(|pid| locate(format!("/proc/{pid}/root")))
+}
+
+pub(super) fn is_own_root(root: BorrowedFd) -> bool {
+    let identity =
+        |directory: BorrowedFd| Stamp::of(directory).map(|stamp| (stamp.device, stamp.inode));
+    locate("/").is_some_and(|own| identity(own.as_fd()) == identity(root))
+}
+
+pub(super) fn mapped_file(
+    wanted: &Wanted,
+    requester: &Requester,
+    root: Option<BorrowedFd>,
+) -> Option<Opened> {
+    if wanted.path == Path::new(VDSO) {
+        return vdso(wanted);
+    }
+    let (start, end) = wanted.addresses;
+    let through_process = [requester.tid, requester.pid].into_iter().flat_map(|task| {
+        [format!("/proc/{task}/map_files/{start:x}-{end:x}"), format!("/proc/{task}/exe")]
+    });
+    if let Some(opened) = through_process.filter_map(locate).find_map(|it| verified(wanted, &it)) {
+        return Some(Opened {
+            unchanged_since: opened.unchanged_since.min(wanted.mapped_at),
+            ..opened
+        });
+    }
+    // A container that has gone may have run one of the host's files.
+    let own = locate("/")?;
+    let by_path =
+        root.into_iter().chain([own.as_fd()]).filter_map(|it| locate_in(it, &wanted.path));
+    // Inode numbers are reused, so a file that is newer than the mapping is another file. One
+    // from `/proc` has no time, but its process has just been seen holding the inode.
+    by_path
+        .filter_map(|located| verified(wanted, &located))
+        .find(|opened| wanted.mapped_at == 0 || opened.unchanged_since <= wanted.mapped_at)
+        .map(|it| Opened { unchanged_since: it.unchanged_since.min(wanted.mapped_at), ..it })
+}
+
+fn verified(wanted: &Wanted, located: &OwnedFd) -> Option<Opened> {
+    let status = cached_status(located.as_fd())?;
+    let same_device =
+        (status.stx_dev_major, status.stx_dev_minor) == (wanted.inode.major, wanted.inode.minor);
+    let is_layered =
+        || fs::fstatfs(located).is_ok_and(|it| matches!(it.f_type as u32, OVERLAYFS | BTRFS));
+    if status.stx_ino != wanted.inode.number || !(same_device || is_layered()) {
+        return None;
+    }
+    let (file, status) = open_located(located)?;
+    let changed = (status.stx_ctime.tv_sec as u64).saturating_mul(clock::SECOND);
+    let changed = changed.min(u64::MAX / 2) + u64::from(status.stx_ctime.tv_nsec);
+    Some(Opened {
+        file,
+        stamp: Stamp::from(&status),
+        unchanged_since: clock::to_monotonic(changed),
+    })
+}
+
+fn vdso(wanted: &Wanted) -> Option<Opened> {
+    // A 32-bit process has another one.
+    u32::try_from(wanted.addresses.0).err()?;
+    let mut file = File::from(fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
+    file.write_all(procfs::vdso()?).ok()?;
+    Some(Opened { stamp: Stamp::of(file.as_fd())?, file: file.into(), unchanged_since: 0 })
+}

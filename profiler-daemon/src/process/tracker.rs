@@ -1,0 +1,324 @@
+//! Follows processes through fork, exec and exit, and remembers them until their samples are in.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::hash::BuildHasher;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use profiler_common::record::Sample;
+use rustix::process::{Pid, test_kill_process};
+
+use super::jobs::{Jobs, Waker};
+use super::procfs::{self, Snapshot};
+use super::{AddressSpace, MappedFile, Mapping, open};
+use crate::capture::sideband::{Event, Mmap};
+use crate::clock::{self, SECOND};
+
+/// How long replaced mappings are remembered, which is also how long their addresses stay out of
+/// the kernel's tables.
+const PAST: u64 = 5 * SECOND;
+/// The least time between two readings of one process's `/proc` entry.
+const REREAD_INTERVAL: u64 = 5 * SECOND;
+/// A sample can still be on its way for this long after its process has gone.
+const IN_FLIGHT: u64 = 20 * clock::MILLISECOND;
+
+pub type ImageRef = Rc<RefCell<Image>>;
+
+/// A process from its fork or exec until its next exec or its exit.
+#[derive(Default)]
+pub struct Image {
+    pub space: Rc<AddressSpace>,
+    pub executable: Option<Rc<MappedFile>>,
+    pub parent: u32,
+    /// As the kernel side knows it. Zero before its first sample.
+    pub process_key: u64,
+    pub has_ended: bool,
+    /// Whether its mappings are being read from `/proc`.
+    pub is_loading: bool,
+    /// Whether it may have mappings that the side-band did not report.
+    pub is_partial: bool,
+    born: u64,
+    loaded_at: u64,
+    /// When the kernel was last asked whether it lives.
+    probed_at: u64,
+    /// The image that had its PID before.
+    previous: Option<ImageRef>,
+}
+
+impl Image {
+    pub fn age_at(&self, time: u64) -> u64 {
+        time.saturating_sub(self.born)
+    }
+}
+
+/// Other code now lies at these addresses of a sampled process.
+pub struct Remap {
+    pub process_key: u64,
+    pub addresses: std::ops::Range<u64>,
+    pub time: u64,
+}
+
+pub struct Tracker {
+    images: HashMap<u32, ImageRef>,
+    files: HashTable<Rc<MappedFile>>,
+    hasher: RandomState,
+    /// Processes with something to forget, once the samples from before that time are in.
+    exits: Vec<(u32, u64)>,
+    successions: Vec<(u32, u64)>,
+    with_past: Vec<u32>,
+    jobs: Jobs<(u64, Option<(u32, Snapshot)>)>,
+    loading: HashMap<u64, ImageRef>,
+    last_ticket: u64,
+    pub remaps: Vec<Remap>,
+    /// Set when side-band records were lost, and so every mapping is in doubt.
+    pub lost_track: bool,
+}
+
+impl Tracker {
+    pub fn new(waker: Waker) -> Self {
+        Self {
+            images: HashMap::default(),
+            files: HashTable::new(),
+            hasher: RandomState::default(),
+            exits: Vec::new(),
+            successions: Vec::new(),
+            with_past: Vec::new(),
+            jobs: Jobs::new(waker),
+            loading: HashMap::default(),
+            last_ticket: 0,
+            remaps: Vec::new(),
+            lost_track: false,
+        }
+    }
+
+    pub fn apply(&mut self, time: u64, event: Event) {
+        match event {
+            Event::Fork { pid, parent } => {
+                let mut child = Image { parent, is_partial: true, ..Image::default() };
+                if let Some(parent) = self.images.get(&parent).map(|it| it.borrow()) {
+                    (child.space, child.executable) =
+                        (parent.space.clone(), parent.executable.clone());
+                    child.is_partial = parent.is_partial;
+                }
+                self.succeed(pid, time, child);
+            }
+            Event::Exec { pid } => {
+                let parent = self.images.get(&pid).map_or(0, |it| it.borrow().parent);
+                self.succeed(pid, time, Image { parent, ..Image::default() });
+            }
+            Event::Exit { pid } => self.exits.push((pid, time)),
+            Event::Mmap { pid, mmap } => self.map(pid, time, &mmap),
+            Event::Gap => {
+                log::debug!("side-band records were lost");
+                self.lost_track = true;
+                for pid in self.images.keys().copied().collect::<Vec<_>>() {
+                    self.succeed(pid, time, Image { is_partial: true, ..Image::default() });
+                    self.exits.push((pid, time));
+                }
+            }
+        }
+    }
+
+    fn succeed(&mut self, pid: u32, time: u64, image: Image) -> ImageRef {
+        let image = Rc::new(RefCell::new(Image { born: time, ..image }));
+        if let Some(previous) = self.images.insert(pid, image.clone()) {
+            previous.borrow_mut().has_ended = true;
+            image.borrow_mut().previous = Some(previous);
+            self.successions.push((pid, time));
+        }
+        image
+    }
+
+    fn latest(&mut self, pid: u32) -> &ImageRef {
+        let unknown = || Rc::new(RefCell::new(Image { is_partial: true, ..Image::default() }));
+        self.images.entry(pid).or_insert_with(unknown)
+    }
+
+    fn map(&mut self, pid: u32, time: u64, mmap: &Mmap) {
+        let Some(mapping) = self.mapping(mmap, time) else { return };
+        let image = self.latest(pid).clone();
+        let image = &mut *image.borrow_mut();
+        if image.executable.is_none() && !image.is_partial {
+            image.executable.clone_from(&mapping.file);
+        }
+        // A program that copies its own text onto huge pages still runs the same code.
+        let covered = image.space.find(mapping.start, time).and_then(|it| it.file.as_ref());
+        if mapping.file.is_none()
+            && covered.zip(image.executable.as_ref()).is_some_and(|(a, b)| Rc::ptr_eq(a, b))
+        {
+            return;
+        }
+        let (addresses, had_past) = (mapping.start..mapping.end, image.space.has_past());
+        if Rc::make_mut(&mut image.space).insert(mapping) && image.process_key != 0 {
+            self.remaps.push(Remap { process_key: image.process_key, addresses, time });
+        }
+        if !had_past && image.space.has_past() {
+            self.with_past.push(pid);
+        }
+    }
+
+    fn mapping(&mut self, mmap: &Mmap, time: u64) -> Option<Mapping> {
+        let end = mmap.start.checked_add(mmap.len).filter(|end| end >> 62 == 0)?;
+        let path = procfs::undecorated(mmap.path);
+        let is_vdso = path == open::VDSO.as_bytes();
+        // The kernel backs shared and huge anonymous memory with files of these names.
+        let is_file = mmap.inode.number != 0 && !matches!(path, b"/dev/zero" | b"/anon_hugepage");
+        let offset = if is_vdso { 0 } else { mmap.offset };
+        let fits = offset.saturating_add(mmap.len) <= u32::MAX.into();
+        let file = ((is_file || is_vdso) && fits).then(|| self.intern(mmap, path));
+        Some(Mapping { start: mmap.start, end, time, offset: offset as u32, file })
+    }
+
+    fn intern(&mut self, mmap: &Mmap, path: &[u8]) -> Rc<MappedFile> {
+        let (inode, hasher) = (mmap.inode, &self.hasher);
+        let same =
+            |it: &Rc<MappedFile>| it.inode == inode && it.path.as_os_str().as_bytes() == path;
+        let entry = self.files.entry(hasher.hash_one(inode), same, |it| hasher.hash_one(it.inode));
+        let new = || {
+            let path = Path::new(OsStr::from_bytes(path)).into();
+            Rc::new(MappedFile { inode, path, resolution: RefCell::default() })
+        };
+        entry.or_insert_with(new).get().clone()
+    }
+
+    /// The image that a sample was taken in.
+    pub fn image_of(&mut self, sample: &Sample) -> ImageRef {
+        let mut image = self.latest(sample.pid).clone();
+        while image.borrow().born > sample.time {
+            let previous = image.borrow().previous.clone();
+            let ended = Image { is_partial: true, has_ended: true, ..Image::default() };
+            image = previous.unwrap_or_else(|| Rc::new(RefCell::new(ended)));
+        }
+        image
+    }
+
+    /// As [`Self::image_of`], for a sample with a user stack, which must not get another
+    /// program's mappings even if the record of an exec was missed.
+    pub fn bind(&mut self, sample: &Sample) -> ImageRef {
+        let mut image = self.image_of(sample);
+        if ![0, sample.process_key].contains(&image.borrow().process_key) {
+            let unknown = Image { is_partial: true, ..Image::default() };
+            image = if image.borrow().has_ended {
+                Rc::new(RefCell::new(unknown))
+            } else {
+                self.succeed(sample.pid, sample.time, unknown)
+            };
+        }
+        image.borrow_mut().process_key = sample.process_key;
+        image
+    }
+
+    /// Starts to read an image's mappings from `/proc`, unless that was done lately.
+    pub fn load(&mut self, image: &ImageRef, sample: &Sample, process_stack: u64) {
+        let (now, mut state) = (clock::monotonic(), image.borrow_mut());
+        if state.is_loading || (state.loaded_at != 0 && now - state.loaded_at < REREAD_INTERVAL) {
+            return;
+        }
+        self.last_ticket += 1;
+        // A child that has gone had its parent's mappings.
+        let (ticket, tasks) = (self.last_ticket, [sample.tid, sample.pid, state.parent]);
+        let tasks = tasks.into_iter().skip(if state.has_ended { 2 } else { 0 });
+        state.loaded_at = now;
+        state.is_loading = self.jobs.start(move |report| {
+            let read = |task| Snapshot::read(task, process_stack).map(|it| (task, it));
+            report((ticket, tasks.into_iter().find_map(read)));
+        });
+        if state.is_loading {
+            self.loading.insert(ticket, image.clone());
+        }
+    }
+
+    /// Takes in what has been read from `/proc`, and says whether there was anything.
+    pub fn receive(&mut self) -> bool {
+        let mut any = false;
+        while let Some((ticket, snapshot)) = self.jobs.finished() {
+            let Some(image) = self.loading.remove(&ticket) else { continue };
+            any = true;
+            image.borrow_mut().is_loading = false;
+            let Some((task, snapshot)) = snapshot else { continue };
+            self.fill(&mut image.borrow_mut(), &snapshot);
+            // The parent's later children then start complete.
+            if task == image.borrow().parent {
+                let parent = self.latest(task).clone();
+                if parent.borrow().is_partial {
+                    self.fill(&mut parent.borrow_mut(), &snapshot);
+                }
+            }
+        }
+        any
+    }
+
+    fn fill(&mut self, image: &mut Image, snapshot: &Snapshot) {
+        let all: Vec<(Mmap, bool)> = snapshot.mappings().collect();
+        for (index, &(mut mmap, _)) in all.iter().enumerate().rev().filter(|(_, it)| it.1) {
+            // Anonymous code right between two parts of the executable is its text, moved.
+            let is_executable =
+                |at: usize| all.get(at).filter(|it| it.0.path == snapshot.executable);
+            if let (Some((below, _)), Some(_)) =
+                (is_executable(index.wrapping_sub(1)), is_executable(index + 1))
+                && (mmap.inode.number == 0 || mmap.path.starts_with(b"/anon_hugepage"))
+            {
+                let offset = below.offset + (mmap.start - below.start);
+                mmap = Mmap { start: mmap.start, len: mmap.len, offset, ..*below };
+            }
+            let Some(mapping) = self.mapping(&mmap, 0) else { continue };
+            if mmap.path == snapshot.executable {
+                image.executable.clone_from(&mapping.file);
+            }
+            Rc::make_mut(&mut image.space).fill(&mapping);
+        }
+        image.is_partial = false;
+    }
+
+    /// Forgets what no sample can need, given that all from before `time` have been placed.
+    pub fn forget_before(&mut self, time: u64) {
+        let (time, now) = (time.saturating_sub(IN_FLIGHT), clock::monotonic());
+        for (pid, _) in self.successions.extract_if(.., |(_, at)| *at < time) {
+            let mut image = self.images.get(&pid).cloned();
+            while let Some(current) = image {
+                let mut current = current.borrow_mut();
+                image = if current.born < time {
+                    current.previous.take()
+                } else {
+                    current.previous.clone()
+                };
+            }
+        }
+        self.with_past.retain(|pid| {
+            let Some(image) = self.images.get(pid) else { return false };
+            Rc::make_mut(&mut image.borrow_mut().space).forget_before(time.saturating_sub(PAST))
+        });
+        self.exits.retain_mut(|(pid, at)| {
+            let Some(image) = self.images.get(pid) else { return false };
+            if *at >= time {
+                return true;
+            }
+            if image.borrow().has_ended {
+                // Several exit records can stand for one PID, so go by the last look at it.
+                if image.borrow().probed_at < time {
+                    self.images.remove(pid);
+                }
+                return self.images.contains_key(pid);
+            }
+            // An exit record may be of the main thread alone, so ask. What has gone by now may
+            // have samples that are not placed yet, so it stays for one more round.
+            let error = Pid::from_raw(*pid as i32).and_then(|pid| test_kill_process(pid).err());
+            let mut image = image.borrow_mut();
+            (image.has_ended, image.probed_at) = (error == Some(rustix::io::Errno::SRCH), now);
+            *at = if image.has_ended { now } else { now + PAST };
+            true
+        });
+    }
+
+    /// Forgets the files that no process maps.
+    pub fn forget_unmapped_files(&mut self) {
+        // Those in use keep their entry, or each short process would open them anew.
+        self.files
+            .retain(|file| Rc::strong_count(file) > 1 || file.resolution.borrow_mut().was_used());
+    }
+}

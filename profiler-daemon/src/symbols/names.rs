@@ -1,0 +1,277 @@
+//! Names the frames of one file. This runs in a worker.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+
+use blazesym::helper::ElfResolver;
+use blazesym::symbolize::{CodeInfo, FindSymOpts, ResolvedSym, Symbolize};
+use profiler_common::frame::FileOffset;
+use serde::{Deserialize, Serialize};
+
+use super::inflate;
+use super::symtab::SymbolTable;
+use crate::profile::Strings;
+use crate::unwind::tables::cfi::Cfi;
+use crate::unwind::tables::go::GoTable;
+use crate::worker::elf::{Elf, ElfAddress};
+use crate::worker::{self, Service};
+
+/// Longer names are cut.
+const MAX_NAME_BYTES: usize = 16 << 10;
+/// A file with no build ID is hashed by its size and this much of each end.
+const HASHED_BYTES: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub enum Question {
+    Describe,
+    /// Take the attached file for debug information, if it belongs to this build.
+    UseDebugFile,
+    /// Take the attached file for the `.dwp` package of split DWARF.
+    UsePackage,
+    /// Inflate the DWARF into the attached scratch file.
+    Inflate,
+    /// Go by symbols alone.
+    SkipDwarf,
+    /// Ascending file offsets.
+    Name(Vec<u32>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Description(Description),
+    Named(Named),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Description {
+    /// In hexadecimal: the build ID, or else a hash of the content.
+    pub id: String,
+    pub has_build_id: bool,
+    pub debug_link: Option<Vec<u8>>,
+    /// In the file itself, or in a debug file that has been taken.
+    pub has_debug_info: bool,
+    pub is_compressed: bool,
+}
+
+/// For each offset, a count of lines in `counts`, and that many `lines`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Named {
+    pub strings: Vec<String>,
+    pub counts: Vec<u16>,
+    /// Function, source file and line, innermost first. The first two are indexes of strings.
+    /// A function's name that starts with `+0x` follows that of the file.
+    pub lines: Vec<[u32; 3]>,
+}
+
+pub struct Names {
+    elf: Elf,
+    cfi: Cfi,
+    go: Option<GoTable>,
+    /// Where DWARF is read from: the file itself, a debug file, or an inflated copy.
+    dwarf_file: OwnedFd,
+    debug: Option<Elf>,
+    package: Option<OwnedFd>,
+    /// Built at the first name, when the debug file is settled.
+    tables: Option<(SymbolTable, Option<ElfResolver>)>,
+}
+
+impl Service for Names {
+    const NAME: &'static str = "names";
+    type Question = Question;
+    type Answer = Answer;
+
+    fn open(file: &OwnedFd) -> Option<Self> {
+        let elf = Elf::open(file)?;
+        // The sandbox allows `dup`, and not the `fcntl` of `try_clone`.
+        let dwarf_file = rustix::io::dup(file).ok()?;
+        let (cfi, go) = (Cfi::new(&elf), GoTable::find(&elf));
+        Some(Self { elf, cfi, go, dwarf_file, debug: None, package: None, tables: None })
+    }
+
+    fn answer(&mut self, question: Question, mut attached: Vec<OwnedFd>) -> Answer {
+        match (question, attached.pop()) {
+            (Question::Name(offsets), _) => return Answer::Named(self.name_all(&offsets)),
+            (Question::UseDebugFile, Some(file)) => {
+                if let Some(debug) = Elf::open(&file).filter(|debug| self.is_own(debug)) {
+                    (self.debug, self.dwarf_file) = (Some(debug), file);
+                }
+            }
+            (Question::SkipDwarf, _) => {
+                self.tables = Some((SymbolTable::new(self.symbol_file()), None))
+            }
+            (Question::UsePackage, package) => self.package = package,
+            (Question::Inflate, Some(scratch)) => {
+                let scratch = File::from(scratch);
+                if inflate::write(self.richest(), &scratch).is_ok() {
+                    self.dwarf_file = scratch.into();
+                }
+            }
+            _ => {}
+        }
+        Answer::Description(self.describe())
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl Names {
+    fn richest(&self) -> &Elf {
+        self.debug.as_ref().unwrap_or(&self.elf)
+    }
+
+    /// The name of the debug file, and its checksum.
+    fn debug_link(&self) -> Option<(Vec<u8>, u32)> {
+        let link = self.elf.content(self.elf.section(".gnu_debuglink")?)?;
+        let name = CStr::from_bytes_until_nul(&link).ok()?.to_bytes();
+        Some((name.to_vec(), u32::from_le_bytes(*link.last_chunk()?)))
+    }
+
+    fn is_own(&self, debug: &Elf) -> bool {
+        if let Some(id) = self.elf.build_id() {
+            return debug.build_id() == Some(id);
+        }
+        let mut checksum = flate2::Crc::new();
+        checksum.update(debug.data());
+        self.debug_link().is_some_and(|(_, expected)| expected == checksum.sum())
+    }
+
+    fn describe(&self) -> Description {
+        let hash = || {
+            let (data, mut hasher) = (self.elf.data(), xxhash_rust::xxh3::Xxh3::new());
+            let end = data.len().min(HASHED_BYTES);
+            [&data.len().to_le_bytes(), &data[..end], &data[data.len() - end..]]
+                .iter()
+                .for_each(|it| hasher.update(it));
+            hex(&hasher.digest128().to_be_bytes())
+        };
+        Description {
+            id: self.elf.build_id().map_or_else(hash, hex),
+            has_build_id: self.elf.build_id().is_some(),
+            debug_link: self.debug_link().map(|(name, _)| name),
+            has_debug_info: self.debug.is_some() || self.elf.section(".debug_info").is_some(),
+            // Go's own table says all that its DWARF would.
+            is_compressed: self.go.is_none() && inflate::is_compressed(self.richest()),
+        }
+    }
+
+    fn name_all(&mut self, offsets: &[u32]) -> Named {
+        let (symbols, resolver) = self.tables.take().unwrap_or_else(|| {
+            let has = |name| self.richest().section(name).is_some();
+            let is_useful = self.go.is_none() && (has(".debug_info") || has(".gnu_debugdata"));
+            let path =
+                worker::path_of(self.dwarf_file.as_fd(), self.package.as_ref().map(AsFd::as_fd));
+            let resolver = is_useful.then(|| ElfResolver::open_with_debug_dirs(path, [""; 0]).ok());
+            (SymbolTable::new(self.symbol_file()), resolver.flatten())
+        });
+        let mut out = Output::default();
+        for &offset in offsets {
+            let before = out.named.lines.len();
+            match self.elf.address_of(FileOffset(offset)) {
+                Some(address) => self.name(address, (&symbols, resolver.as_ref()), &mut out),
+                None => out.push(format!("+{offset:#x}").as_bytes(), b"", 0),
+            }
+            out.named.lines.truncate(before + usize::from(u16::MAX));
+            out.named.counts.push((out.named.lines.len() - before) as u16);
+        }
+        self.tables = Some((symbols, resolver));
+        Named { strings: out.strings.iter().map(str::to_owned).collect(), ..out.named }
+    }
+
+    fn symbol_file(&self) -> &Elf {
+        self.debug.as_ref().filter(|it| it.section(".symtab").is_some()).unwrap_or(&self.elf)
+    }
+
+    fn name(
+        &self,
+        address: ElfAddress,
+        (symbols, resolver): (&SymbolTable, Option<&ElfResolver>),
+        out: &mut Output,
+    ) {
+        if let Some(lines) = self.go.as_ref().and_then(|go| go.lines(&self.elf, address.0)) {
+            return lines.iter().for_each(|it| out.push(it.function, it.file, it.line));
+        }
+        // Where the function starts at the earliest, by the unwind tables.
+        let earliest = || match self.cfi.function_at(&self.elf, address) {
+            Some(function) => function.start,
+            None => self.cfi.gap_start(&self.elf, address).max(self.elf.section_start(address)),
+        };
+        // A label with no size must not lend its name to the functions that follow it.
+        let symbol = symbols
+            .find(self.symbol_file(), address)
+            .filter(|it| it.size != 0 || it.address >= earliest());
+        let described = resolver
+            .and_then(|it| it.find_sym(address.0, &FindSymOpts::CodeInfoAndInlined).ok()?.ok());
+        let described = described.filter(|it| it.size.is_some() || symbol.is_some());
+        let name = symbol.map(|it| it.name).or(described.as_ref().map(|it| it.name.as_bytes()));
+        let unnamed;
+        let name = match name
+            .filter(|it| !it.is_empty())
+            .or_else(|| self.jumper_to(earliest(), symbols))
+        {
+            Some(name) => name,
+            None => {
+                unnamed = format!("+{:#x}", earliest());
+                unnamed.as_bytes()
+            }
+        };
+        match described {
+            Some(described) => out.push_described(name, &described),
+            None => out.push(name, b"", 0),
+        }
+    }
+
+    /// The vDSO exports functions that only jump to their unnamed bodies.
+    fn jumper_to(&self, body: u64, symbols: &SymbolTable) -> Option<&[u8]> {
+        let mut exported =
+            symbols.all(&self.elf).take(if self.elf.data().len() <= 64 << 10 { 64 } else { 0 });
+        let jumper = exported.find(|symbol| {
+            let code = self
+                .elf
+                .bytes_from(symbol.address)
+                .get(..symbol.size.min(10) as usize)
+                .unwrap_or_default();
+            let target = |(_, jump): (&[u8], &[u8; 5])| {
+                let [0xe9, distance @ ..] = *jump else { return None };
+                Some(
+                    (symbol.address + symbol.size)
+                        .wrapping_add_signed(i32::from_le_bytes(distance).into()),
+                )
+            };
+            symbol.name.starts_with(b"__vdso_")
+                && code.split_last_chunk().and_then(target) == Some(body)
+        })?;
+        symbols.find(&self.elf, ElfAddress(jumper.address)).map(|it| it.name)
+    }
+}
+
+#[derive(Default)]
+struct Output {
+    named: Named,
+    strings: Strings,
+}
+
+impl Output {
+    fn push(&mut self, function: &[u8], file: &[u8], line: u32) {
+        let mut intern = |text: &[u8]| {
+            self.strings.intern(&String::from_utf8_lossy(&text[..text.len().min(MAX_NAME_BYTES)])).0
+        };
+        self.named.lines.push([intern(function), intern(file), line]);
+    }
+
+    /// blazesym lists inlined calls from the outside in, each with its own place in the source.
+    fn push_described(&mut self, name: &[u8], symbol: &ResolvedSym) {
+        let inlined = symbol.inlined.iter().rev().filter(|it| !it.name.is_empty());
+        let inlined = inlined.map(|it| (it.name.as_bytes(), it.code_info.as_ref()));
+        for (function, place) in inlined.chain([(name, symbol.code_info.as_deref())]) {
+            let file = place.map(CodeInfo::to_path).unwrap_or_default();
+            self.push(
+                function,
+                file.as_os_str().as_encoded_bytes(),
+                place.and_then(|it| it.line).unwrap_or(0),
+            );
+        }
+    }
+}

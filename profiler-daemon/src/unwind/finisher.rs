@@ -1,0 +1,271 @@
+//! Takes misses to their end. One that lacks a file or a rule waits in a bounded queue.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use foldhash::HashMap;
+use profiler_common::cache::Range;
+use profiler_common::frame::Frame;
+use profiler_common::record::{Ending, Miss, Sample};
+use profiler_common::rule::Rule;
+
+use super::rules::{self, Rules};
+use super::{FullRule, Installed, Lookup, Progress, Source, StackCopy, UnwindCache, Walk};
+use crate::clock::{self, MILLISECOND, SECOND};
+use crate::process::{Files, ImageRef, Requester, Tracker, Waker};
+
+/// Long enough for a miss to outlast a worker that is stuck on someone else's file.
+const PATIENCE: u64 = rules::DEADLINE + 2 * SECOND;
+/// At a process's first miss this many of its files are opened, in case it is about to go.
+const OPENED_EAGERLY: usize = 16;
+/// A younger process will most likely be gone before its mappings would be of use.
+const WORTH_INSTALLING: u64 = 100 * MILLISECOND;
+
+/// A stack whose walk has ended. The sample has its final ending and count of steps.
+pub struct Finished<'a> {
+    pub sample: &'a Sample,
+    pub frames: &'a [Frame],
+    pub image: &'a ImageRef,
+}
+
+struct Waiting {
+    sample: Sample,
+    walk: Walk,
+    stack: Box<[u8]>,
+    image: ImageRef,
+    deadline: u64,
+}
+
+pub struct Finisher {
+    pub tracker: Tracker,
+    pub files: Files,
+    pub installed: Installed,
+    rules: Rules,
+    /// Reused, so that a miss which need not wait allocates nothing.
+    walk: Walk,
+    waiting: Vec<Waiting>,
+    waiting_bytes: usize,
+    max_waiting_bytes: usize,
+    /// The processes that have missed since mappings were last installed, with their PIDs.
+    missed: HashMap<u64, (ImageRef, u32)>,
+}
+
+/// The mappings and rules of one sample's process, at its time.
+struct Context<'a> {
+    sample: &'a Sample,
+    process_stack: u64,
+    image: &'a ImageRef,
+    tracker: &'a mut Tracker,
+    files: &'a mut Files,
+    rules: &'a mut Rules,
+}
+
+impl Source for Context<'_> {
+    fn range(&mut self, address: u64, is_sure: bool) -> Lookup<Range> {
+        let image = self.image.borrow();
+        if let Some(mapping) = image.space.find(address, self.sample.time) {
+            let Some(file) = &mapping.file else { return Lookup::Found(mapping.range(None)) };
+            let id = self.files.want(file, mapping, self.sample.pid);
+            return id.map_or(Lookup::Pending, |id| Lookup::Found(mapping.range(Some(id))));
+        }
+        // Even a process that was followed from its start may have moved code with `mremap`.
+        if is_sure || image.is_partial {
+            drop(image);
+            self.tracker.load(self.image, self.sample, self.process_stack);
+        }
+        if self.image.borrow().is_loading {
+            Lookup::Pending
+        } else {
+            Lookup::Fails(Ending::UNKNOWN_CODE)
+        }
+    }
+
+    #[inline]
+    fn rule(&mut self, frame: Frame) -> Lookup<Rule> {
+        self.rules.rule(frame)
+    }
+
+    fn full_rule(&mut self, frame: Frame) -> Lookup<&FullRule> {
+        self.rules.full_rule(frame)
+    }
+}
+
+impl Context<'_> {
+    fn advance(&mut self, walk: &mut Walk, stack: &[u8]) -> Progress {
+        let progress = walk.advance(self, &mut StackCopy::new(&walk.miss, stack));
+        if matches!(progress, Progress::Waiting) {
+            let (image, sample) = (self.image.borrow(), self.sample);
+            if self.files.has_queued() {
+                for mapping in image.space.mappings().take(OPENED_EAGERLY) {
+                    mapping
+                        .file
+                        .iter()
+                        .for_each(|file| _ = self.files.want(file, mapping, sample.pid));
+                }
+            }
+            let Sample { pid, tid, mount_namespace, .. } = *sample;
+            self.files.open_queued(Requester { pid, tid, parent: image.parent, mount_namespace });
+        }
+        progress
+    }
+}
+
+fn report(
+    mut sample: Sample,
+    walk: &Walk,
+    image: &ImageRef,
+    ending: Ending,
+    done: &mut impl FnMut(Finished),
+) {
+    sample.ending = ending;
+    sample.chain_steps = walk.miss.cursor.chain_steps as u16;
+    done(Finished { sample: &sample, frames: &walk.frames, image });
+}
+
+impl Finisher {
+    /// `program` runs the worker, whose answers make `poller` readable.
+    pub fn new(
+        cache: UnwindCache,
+        program: PathBuf,
+        poller: Arc<OwnedFd>,
+        waker: Waker,
+        max_waiting_bytes: usize,
+    ) -> Self {
+        Self {
+            tracker: Tracker::new(waker.clone()),
+            files: Files::new(waker),
+            installed: Installed::default(),
+            rules: Rules::new(cache, program, poller),
+            walk: Walk { miss: Miss::zeroed(), frames: Vec::new(), kernel_frames: 0 },
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            max_waiting_bytes,
+            missed: HashMap::default(),
+        }
+    }
+
+    /// Finishes a miss now, or later in [`Self::make_progress`]. Either way `done` gets it once.
+    pub fn take(
+        &mut self,
+        (sample, frames): (&Sample, &[Frame]),
+        (miss, stack): (&Miss, &[u8]),
+        done: &mut impl FnMut(Finished),
+    ) {
+        let image = self.tracker.bind(sample);
+        if !miss.registers.is_32_bit() && image.borrow().age_at(sample.time) > WORTH_INSTALLING {
+            self.missed.entry(sample.process_key).or_insert_with(|| (image.clone(), sample.pid));
+        }
+        let walk = &mut self.walk;
+        (walk.miss, walk.kernel_frames) = (*miss, sample.kernel_frames.into());
+        frames.clone_into(&mut walk.frames);
+        let (tracker, files, rules) = (&mut self.tracker, &mut self.files, &mut self.rules);
+        let process_stack = miss.cursor.process_stack;
+        match (Context { sample, process_stack, image: &image, tracker, files, rules })
+            .advance(walk, stack)
+        {
+            Progress::Done(ending) => report(*sample, walk, &image, ending, done),
+            Progress::Waiting if self.waiting_bytes > self.max_waiting_bytes => {
+                report(*sample, walk, &image, Ending::OVERLOADED, done);
+            }
+            Progress::Waiting => {
+                self.waiting_bytes += stack.len() + size_of::<Waiting>();
+                let (walk, deadline) = (walk.clone(), clock::monotonic() + PATIENCE);
+                self.waiting.push(Waiting {
+                    sample: *sample,
+                    walk,
+                    stack: stack.into(),
+                    image,
+                    deadline,
+                });
+            }
+        }
+    }
+
+    /// Takes in files and rules that have arrived, moves waiting walks on, and asks for more.
+    pub fn make_progress(&mut self, done: &mut impl FnMut(Finished)) {
+        let mut has_news = self.tracker.receive() | self.files.receive();
+        has_news |= self.rules.receive(self.files.binaries());
+        has_news |= self.waiting.first().is_some_and(|it| it.deadline <= clock::monotonic());
+        loop {
+            if has_news {
+                self.retry_waiting(done);
+            }
+            has_news = self.rules.ask(self.files.binaries());
+            if !has_news {
+                break;
+            }
+        }
+        if self.waiting.is_empty() {
+            self.install_mappings();
+        }
+    }
+
+    fn retry_waiting(&mut self, done: &mut impl FnMut(Finished)) {
+        let now = clock::monotonic();
+        let (tracker, files, rules) = (&mut self.tracker, &mut self.files, &mut self.rules);
+        self.waiting.retain_mut(|Waiting { sample, walk, stack, image, deadline }| {
+            let process_stack = walk.miss.cursor.process_stack;
+            let mut context = Context { sample, process_stack, image, tracker, files, rules };
+            let ending = match context.advance(walk, stack) {
+                Progress::Done(ending) => ending,
+                Progress::Waiting if *deadline <= now => Ending::TIMED_OUT,
+                Progress::Waiting => return true,
+            };
+            self.waiting_bytes -= stack.len() + size_of::<Waiting>();
+            report(*sample, walk, image, ending, done);
+            false
+        });
+        self.waiting.shrink_to(2 * self.waiting.len() + 16);
+    }
+
+    /// Gives the kernel the mappings of the processes that have missed and are still running.
+    pub fn install_mappings(&mut self) {
+        for (_, (image, pid)) in self.missed.drain() {
+            if !image.borrow().has_ended {
+                self.installed.install(&image, pid, &mut self.files, &mut self.rules.cache);
+            }
+        }
+    }
+
+    /// Withdraws from the kernel what the latest side-band records have made wrong.
+    pub fn follow_remaps(&mut self) {
+        for remap in self.tracker.remaps.drain(..) {
+            self.installed.remap(&remap, &mut self.rules.cache);
+        }
+        if std::mem::take(&mut self.tracker.lost_track) {
+            self.installed.remove_if(&mut self.rules.cache, |_| true);
+        }
+    }
+
+    pub fn cache_bytes(&self) -> u64 {
+        self.rules.cache.bytes()
+    }
+
+    /// Whether a miss of this generation is still unfinished.
+    pub fn waits_for(&self, generation: u32) -> bool {
+        self.waiting.iter().any(|it| it.sample.generation == generation)
+    }
+
+    /// When something must be given up if nothing has arrived.
+    pub fn due(&self) -> Option<u64> {
+        self.waiting.first().map(|it| it.deadline).into_iter().chain(self.rules.due()).min()
+    }
+
+    /// Does the upkeep that is due at the end of each generation.
+    pub fn turn_over(&mut self, now: u64) {
+        self.installed.files().for_each(|file| _ = self.files.touch(file));
+        let (rewritten, crowded) = (self.files.turn_over(now), self.files.is_crowded());
+        let uses_rewritten =
+            |mut files: &mut dyn Iterator<Item = _>| (&mut files).any(|it| rewritten.contains(&it));
+        self.installed.remove_if(&mut self.rules.cache, |files| crowded || uses_rewritten(files));
+        self.tracker.forget_unmapped_files();
+    }
+
+    /// Closes the files that no generation from `oldest_open` on needs.
+    pub fn release_files(&mut self, oldest_open: u32, now: u64) {
+        self.files.release_idle(oldest_open, now);
+        self.rules.retain(self.files.binaries());
+    }
+}

@@ -1,0 +1,15 @@
+//! Finishing the walks that the kernel could not, and filling its cache so that it can next time.
+
+mod cache;
+mod finisher;
+mod full_rule;
+mod installed;
+mod rules;
+pub mod tables;
+mod walk;
+
+pub use cache::UnwindCache;
+pub use finisher::{Finished, Finisher};
+pub use full_rule::FullRule;
+pub use installed::{Installed, Stale};
+pub use walk::{Lookup, Progress, Source, StackCopy, Walk};

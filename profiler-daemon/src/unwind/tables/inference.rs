@@ -1,0 +1,310 @@
+//! Works out unwind rules for x86-64 code that has none, such as musl, start-up files and
+//! hand-written assembly, by following what its instructions do to the stack.
+//!
+//! The frame is known at each `ret`, and is carried backwards from there. Then it is carried
+//! forwards, from those places and from the starts of functions, into code that never returns.
+
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpAccess, OpKind, Register,
+};
+use profiler_common::rule::{Kind, Rule};
+
+use super::Rows;
+
+/// Distances below the frame's base, just before an instruction runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Layout {
+    sp: Option<i32>,
+    fp: Option<i32>,
+    /// Of the caller's frame pointer. Zero if that is still in its register.
+    fp_slot: i32,
+    is_root: bool,
+}
+
+const ENTRY: Layout = Layout { sp: Some(8), fp: None, fp_slot: 0, is_root: false };
+const ROOT: Layout = Layout { sp: None, fp: None, fp_slot: 0, is_root: true };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Effect {
+    None,
+    /// The stack grows by this many bytes.
+    Grow(i32),
+    PushFp,
+    PopFp,
+    /// To or from this far above the stack pointer.
+    SaveFp(i32),
+    RestoreFp(i32),
+    /// One register becomes the other plus this.
+    FpFromSp(i32),
+    SpFromFp(i32),
+    Leave,
+    ZeroFp,
+    ClobberFp,
+    ClobberSp,
+    Call,
+    Syscall,
+    Test,
+    Return,
+    Padding,
+}
+
+struct Step {
+    address: u64,
+    effect: Effect,
+    falls_through: bool,
+    /// Of a direct jump or call.
+    target: Option<u64>,
+}
+
+fn effect(it: &Instruction, factory: &mut iced_x86::InstructionInfoFactory) -> Effect {
+    use Register::{EBP, RBP, RSP};
+    let register =
+        |operand| (it.op_kind(operand) == OpKind::Register).then(|| it.op_register(operand));
+    let displaced = |operand, base| {
+        let is_plain = it.memory_base() == base && it.memory_index() == Register::None;
+        (it.op_kind(operand) == OpKind::Memory && is_plain)
+            .then(|| it.memory_displacement64() as i32)
+    };
+    let immediate = it.try_immediate(1).ok().filter(|_| it.op_count() == 2).map(|it| it as i32);
+    let (to, from) = (register(0), register(1));
+    let known = match (it.mnemonic(), to, from) {
+        (Mnemonic::Push, Some(RBP), _) => Some(Effect::PushFp),
+        (Mnemonic::Pop, Some(RBP), _) => Some(Effect::PopFp),
+        (Mnemonic::Pop, Some(RSP), _) => Some(Effect::ClobberSp),
+        (Mnemonic::Push | Mnemonic::Pop | Mnemonic::Pushfq | Mnemonic::Popfq, ..) => {
+            Some(Effect::Grow(-it.stack_pointer_increment()))
+        }
+        (Mnemonic::Sub, Some(RSP), _) => immediate.map(Effect::Grow),
+        (Mnemonic::Add, Some(RSP), _) => immediate.map(|it| Effect::Grow(it.wrapping_neg())),
+        (Mnemonic::Lea, Some(RSP), _) => displaced(1, RSP)
+            .map(|it| Effect::Grow(it.wrapping_neg()))
+            .or(displaced(1, RBP).map(Effect::SpFromFp)),
+        (Mnemonic::Mov, Some(RBP), Some(RSP)) => Some(Effect::FpFromSp(0)),
+        (Mnemonic::Mov, Some(RSP), Some(RBP)) => Some(Effect::SpFromFp(0)),
+        (Mnemonic::Mov, None, Some(RBP)) => displaced(0, RSP).map(Effect::SaveFp),
+        (Mnemonic::Mov, Some(RBP), None) => displaced(1, RSP).map(Effect::RestoreFp),
+        (Mnemonic::Xor, Some(EBP | RBP), _) if to == from => Some(Effect::ZeroFp),
+        (Mnemonic::Leave, ..) => Some(Effect::Leave),
+        (Mnemonic::Call, ..) => Some(Effect::Call),
+        (Mnemonic::Syscall, ..) => Some(Effect::Syscall),
+        (Mnemonic::Test, Some(Register::EAX | Register::RAX), _) => Some(Effect::Test),
+        (Mnemonic::Ret, ..) => Some(Effect::Return),
+        (Mnemonic::Nop | Mnemonic::Int3, ..) => Some(Effect::Padding),
+        _ => None,
+    };
+    known.unwrap_or_else(|| {
+        let mut writes = |wanted: Register| {
+            (0..it.op_count().min(2)).any(|operand| {
+                register(operand).is_some_and(|it| it.full_register() == wanted)
+                    && !matches!(
+                        factory.info(it).op_access(operand),
+                        OpAccess::Read | OpAccess::CondRead
+                    )
+            })
+        };
+        match (writes(RSP), writes(RBP)) {
+            (true, _) => Effect::ClobberSp,
+            (_, true) => Effect::ClobberFp,
+            _ => Effect::None,
+        }
+    })
+}
+
+fn decode(code: &[u8], start: u64) -> Vec<Step> {
+    let mut factory = iced_x86::InstructionInfoFactory::new();
+    let steps = Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().map(|it| {
+        let stops = matches!(
+            it.flow_control(),
+            FlowControl::UnconditionalBranch
+                | FlowControl::IndirectBranch
+                | FlowControl::Return
+                | FlowControl::Exception
+        );
+        Step {
+            address: it.ip(),
+            effect: effect(&it, &mut factory),
+            falls_through: !stops && !matches!(it.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3),
+            target: Some(it.near_branch_target()).filter(|&target| target != 0),
+        }
+    });
+    steps.collect()
+}
+
+fn shifted(distance: Option<i32>, by: i32) -> Option<i32> {
+    distance?.checked_add(by)
+}
+
+impl Layout {
+    fn is_usable(&self) -> bool {
+        self.is_root || self.fp.is_some() || self.sp.is_some_and(|sp| sp >= 8)
+    }
+
+    /// The slot this far above the stack pointer.
+    fn slot(&self, above: i32) -> Option<i32> {
+        self.sp?.checked_sub(above).filter(|&slot| slot > 8)
+    }
+
+    fn after(mut self, effect: Effect) -> Option<Self> {
+        if self.is_root {
+            return Some(self);
+        }
+        match effect {
+            Effect::Grow(bytes) => self.sp = shifted(self.sp, bytes),
+            Effect::PushFp => return self.after(Effect::Grow(8))?.after(Effect::SaveFp(0)),
+            Effect::PopFp => return self.after(Effect::RestoreFp(0))?.after(Effect::Grow(-8)),
+            Effect::Leave => return self.after(Effect::SpFromFp(0))?.after(Effect::PopFp),
+            Effect::SaveFp(above) if self.fp_slot == 0 => self.fp_slot = self.slot(above)?,
+            Effect::RestoreFp(above) if self.slot(above) == Some(self.fp_slot) => {
+                (self.fp, self.fp_slot) = (None, 0)
+            }
+            Effect::FpFromSp(offset) => self.fp = shifted(self.sp, -offset),
+            Effect::SpFromFp(offset) => self.sp = shifted(self.fp, offset.checked_neg()?),
+            // Only code with no caller may drop the caller's frame pointer.
+            Effect::ZeroFp if self.fp_slot == 0 => return Some(ROOT),
+            Effect::ZeroFp | Effect::ClobberFp | Effect::RestoreFp(_) => self.fp = None,
+            Effect::ClobberSp => self.sp = None,
+            _ => {}
+        }
+        Some(self).filter(Self::is_usable)
+    }
+
+    fn before(mut self, effect: Effect) -> Option<Self> {
+        match effect {
+            Effect::Grow(bytes) => self.sp = shifted(self.sp, bytes.checked_neg()?),
+            Effect::PushFp => return self.before(Effect::SaveFp(0))?.before(Effect::Grow(8)),
+            Effect::PopFp => return self.before(Effect::Grow(-8))?.before(Effect::RestoreFp(0)),
+            Effect::Leave => return self.before(Effect::PopFp)?.before(Effect::SpFromFp(0)),
+            Effect::SaveFp(above) if self.slot(above) == Some(self.fp_slot) => self.fp_slot = 0,
+            Effect::RestoreFp(above) if self.fp_slot == 0 => {
+                (self.fp, self.fp_slot) = (None, self.slot(above)?)
+            }
+            Effect::FpFromSp(offset) => {
+                (self.sp, self.fp) = (self.sp.or(shifted(self.fp, offset)), None)
+            }
+            Effect::SpFromFp(offset) => {
+                (self.sp, self.fp) = (None, self.fp.or(shifted(self.sp, offset)))
+            }
+            Effect::ZeroFp | Effect::ClobberFp if self.fp_slot == 0 => return None,
+            Effect::ZeroFp | Effect::ClobberFp | Effect::RestoreFp(_) => self.fp = None,
+            Effect::ClobberSp => self.sp = None,
+            // What follows a call that never returns is another function. The stack is aligned at
+            // a call and not at an entry, which tells the two apart.
+            Effect::Call if self.sp.is_some_and(|sp| sp % 16 != 0) => return None,
+            _ => {}
+        }
+        Some(self).filter(Self::is_usable)
+    }
+
+    fn rule(&self) -> Option<Rule> {
+        let (kind, base) = match (self.fp, self.sp) {
+            _ if self.is_root => return Some(Rule::of(Kind::ROOT)),
+            (Some(fp), _) => (Kind::FRAME_POINTER, fp),
+            (None, sp) => (Kind::STACK_POINTER, sp?),
+        };
+        Rule::offsets(kind, base.into(), self.fp_slot.into(), 8)
+            .filter(|_| (base | self.fp_slot) % 8 == 0)
+    }
+}
+
+struct Flow {
+    steps: Vec<Step>,
+    layouts: Vec<Option<Layout>>,
+}
+
+impl Flow {
+    fn index_of(&self, address: u64) -> Option<usize> {
+        self.steps.binary_search_by_key(&address, |step| step.address).ok()
+    }
+
+    fn jump_from(&self, index: usize) -> Option<usize> {
+        let step = &self.steps[index];
+        self.index_of(step.target.filter(|_| step.effect != Effect::Call)?)
+    }
+
+    fn carry_backwards(&mut self) {
+        let all = 0..self.steps.len();
+        let mut jumps: Vec<(usize, usize)> =
+            all.clone().filter_map(|from| Some((self.jump_from(from)?, from))).collect();
+        jumps.sort_unstable();
+        let mut work: Vec<(usize, Layout)> = all
+            .filter(|&index| self.steps[index].effect == Effect::Return)
+            .map(|index| (index, ENTRY))
+            .collect();
+        while let Some((index, layout)) = work.pop() {
+            if self.layouts[index].is_some() {
+                continue;
+            }
+            self.layouts[index] = Some(layout);
+            let jumping = jumps[jumps.partition_point(|it| it.0 < index)..].iter();
+            let jumping = jumping.take_while(|it| it.0 == index).map(|it| it.1);
+            let falling = index.checked_sub(1).filter(|&it| self.steps[it].falls_through);
+            work.extend(
+                jumping
+                    .chain(falling)
+                    .filter_map(|it| Some((it, layout.before(self.steps[it].effect)?))),
+            );
+        }
+    }
+
+    /// Gives `layout` to the instruction, if it has none, and on to those that follow.
+    fn carry_forwards(&mut self, from: usize, layout: Layout) {
+        let mut work = vec![(from, layout)];
+        while let Some((index, layout)) = work.pop() {
+            if index != from && self.layouts[index].is_some() {
+                continue;
+            }
+            let layout = *self.layouts[index].get_or_insert(layout);
+            let step = &self.steps[index];
+            let Some(after) = layout.after(step.effect) else { continue };
+            let next = self.steps.get(index + 1).filter(|_| step.falls_through);
+            // Padding after a call means that it does not return.
+            let next =
+                next.filter(|next| step.effect != Effect::Call || next.effect != Effect::Padding);
+            let successors = self.jump_from(index).into_iter().chain(next.map(|_| index + 1));
+            work.extend(successors.filter(|&it| self.layouts[it].is_none()).map(|it| (it, after)));
+        }
+    }
+
+    /// Instructions that are called, or that set a frame pointer up.
+    fn entries(&self) -> Vec<usize> {
+        let called = self.steps.iter().filter(|step| step.effect == Effect::Call);
+        let prologues = self.steps.windows(2).enumerate().filter_map(|(index, pair)| {
+            ([pair[0].effect, pair[1].effect] == [Effect::PushFp, Effect::FpFromSp(0)])
+                .then_some(index)
+        });
+        called.filter_map(|step| self.index_of(step.target?)).chain(prologues).collect()
+    }
+
+    /// Whether this instruction is the test of `clone`'s result, where the child's stack is empty.
+    fn follows_clone(&self, index: usize) -> bool {
+        let rest = &self.steps[index..];
+        let child_starts =
+            || rest.len() <= 4 || rest.iter().take(6).any(|it| it.effect == Effect::ZeroFp);
+        index > 0
+            && (self.steps[index - 1].effect, rest[0].effect) == (Effect::Syscall, Effect::Test)
+            && child_starts()
+    }
+}
+
+/// Rows for all of `code`. Where nothing can be told, the frame pointer is all there is to go by.
+pub fn infer(code: &[u8], start: u64) -> Rows {
+    let steps = decode(code, start);
+    let mut flow = Flow { layouts: vec![None; steps.len()], steps };
+    flow.carry_backwards();
+    for index in flow.entries() {
+        flow.layouts[index].get_or_insert(ENTRY);
+    }
+    for index in 0..flow.steps.len() {
+        if let Some(layout) = flow.layouts[index] {
+            flow.carry_forwards(index, layout);
+        }
+    }
+    let rows = flow.steps.iter().enumerate().map(|(index, step)| {
+        let rule = match flow.layouts[index] {
+            Some(ENTRY) if flow.follows_clone(index) => Rule::offsets(Kind::CLONE, 8, 0, 8),
+            layout => layout.and_then(|layout| layout.rule()),
+        };
+        (step.address, rule.unwrap_or(Rule::of(Kind::UNDESCRIBED)))
+    });
+    rows.collect()
+}

@@ -1,0 +1,174 @@
+//! The daemon's walk of a copied stack, which can stop for want of a rule and go on later.
+
+use profiler_common::arch::{DWARF_FP, DWARF_RETURN_ADDRESS, DWARF_SP};
+use profiler_common::cache::Range;
+use profiler_common::frame::{Frame, Place};
+use profiler_common::record::{Ending, MAX_USER_FRAMES, Miss, PIECE_BYTES};
+use profiler_common::rule::{Kind, Rule};
+use profiler_common::step::{Cursor, Stack};
+
+use super::full_rule::{FullRule, Known};
+
+/// An answer that may not be there yet.
+pub enum Lookup<T> {
+    Found(T),
+    /// There is none, and this is what that means for the stack.
+    Fails(Ending),
+    Pending,
+}
+
+/// Where a walk gets its mappings and rules.
+pub trait Source {
+    /// The mapping of an address. `is_sure` unless the address came from a guess.
+    fn range(&mut self, address: u64, is_sure: bool) -> Lookup<Range>;
+    fn rule(&mut self, frame: Frame) -> Lookup<Rule>;
+    fn full_rule(&mut self, frame: Frame) -> Lookup<&FullRule>;
+}
+
+pub enum Progress {
+    Done(Ending),
+    Waiting,
+}
+
+macro_rules! found {
+    ($lookup:expr) => {
+        match $lookup {
+            Lookup::Found(value) => value,
+            Lookup::Fails(ending) => return Err(Progress::Done(ending)),
+            Lookup::Pending => return Err(Progress::Waiting),
+        }
+    };
+}
+
+pub struct StackCopy<'a> {
+    start: u64,
+    readable_pieces: u32,
+    bytes: &'a [u8],
+    /// Whether a read has failed for lying outside the copy.
+    was_too_short: bool,
+}
+
+impl<'a> StackCopy<'a> {
+    pub fn new(miss: &Miss, bytes: &'a [u8]) -> Self {
+        Self {
+            start: miss.copy_start,
+            readable_pieces: miss.readable_pieces,
+            bytes,
+            was_too_short: false,
+        }
+    }
+}
+
+impl Stack for StackCopy<'_> {
+    #[inline]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        let offset = address.wrapping_sub(self.start) as usize;
+        let Some(word) = self.bytes.get(offset..).and_then(<[u8]>::first_chunk) else {
+            self.was_too_short = true;
+            return None;
+        };
+        let piece = address / PIECE_BYTES - self.start / PIECE_BYTES;
+        (self.readable_pieces >> piece.min(31) & 1 != 0).then(|| u64::from_ne_bytes(*word))
+    }
+}
+
+#[derive(Clone)]
+pub struct Walk {
+    pub miss: Miss,
+    /// The kernel's frames, then the user frames so far.
+    pub frames: Vec<Frame>,
+    pub kernel_frames: usize,
+}
+
+impl Walk {
+    pub fn advance(&mut self, source: &mut impl Source, stack: &mut StackCopy) -> Progress {
+        let mut range = Range { start: 0, len: 0, bias: 0 };
+        loop {
+            match self.step(source, stack, &mut range) {
+                Ok(()) => {}
+                Err(Progress::Done(Ending::STACK_UNREADABLE)) if stack.was_too_short => {
+                    return Progress::Done(Ending::BEYOND_COPY);
+                }
+                Err(progress) => return progress,
+            }
+        }
+    }
+
+    #[inline]
+    fn step(
+        &mut self,
+        source: &mut impl Source,
+        stack: &mut StackCopy,
+        range: &mut Range,
+    ) -> Result<(), Progress> {
+        if self.frames.len() - self.kernel_frames >= MAX_USER_FRAMES {
+            return Err(Progress::Done(Ending::TOO_DEEP));
+        }
+        let cursor = self.miss.cursor;
+        if range.frame(cursor.code_address()).is_none() {
+            *range = found!(source.range(cursor.code_address(), cursor.came_by_chain == 0));
+        }
+        let frame =
+            range.frame(cursor.code_address()).ok_or(Progress::Done(Ending::UNKNOWN_CODE))?;
+        if self.miss.registers.is_32_bit() {
+            self.frames.push(frame);
+            return Err(Progress::Done(Ending::NOT_64_BIT));
+        }
+        let rule = match frame.place() {
+            Place::File(..) => found!(source.rule(frame)),
+            _ => Rule::of(Kind::UNDESCRIBED),
+        };
+        let outcome = match rule.kind() {
+            Kind::COMPLEX => self.step_by_full_rule(frame, source, stack),
+            _ => self.miss.cursor.step(rule, stack).map_err(Progress::Done),
+        };
+        if !matches!(outcome, Err(Progress::Waiting)) {
+            self.frames.push(cursor.reported(frame, rule));
+        }
+        outcome
+    }
+
+    fn step_by_full_rule(
+        &mut self,
+        frame: Frame,
+        source: &mut impl Source,
+        stack: &mut StackCopy,
+    ) -> Result<(), Progress> {
+        let followed = Known::of_cursor(&self.miss.cursor);
+        let caller = match found!(source.full_rule(frame)).apply(&followed, stack) {
+            Err(Ending::UNSUPPORTED_RULE) => {
+                let known = self.replay(source, stack)?;
+                found!(source.full_rule(frame)).apply(&known, stack)
+            }
+            caller => caller,
+        };
+        let mut land = |caller: Known| {
+            let (ip, sp) = (caller.get(DWARF_RETURN_ADDRESS)?, caller.get(DWARF_SP)?);
+            let cursor: &mut Cursor = &mut self.miss.cursor;
+            // A rule may switch stacks, as `longjmp` does, but it must lead somewhere.
+            if (ip, sp) == (cursor.ip, cursor.sp) {
+                return Err(Ending::BAD_FRAME);
+            }
+            cursor.land(ip, sp, caller.get(DWARF_FP).unwrap_or(0))
+        };
+        caller.and_then(&mut land).map_err(Progress::Done)
+    }
+
+    /// Recovers every register of the current frame, by going over the frames below it again.
+    fn replay(&self, source: &mut impl Source, stack: &mut StackCopy) -> Result<Known, Progress> {
+        let below = &self.frames[self.kernel_frames..];
+        // Ask for all of their rules at once.
+        let pending = below.iter().filter(|&&it| matches!(source.full_rule(it), Lookup::Pending));
+        if pending.count() != 0 {
+            return Err(Progress::Waiting);
+        }
+        let mut known = Known::all(&self.miss.registers);
+        for &frame in below {
+            known = found!(source.full_rule(frame)).apply(&known, stack).map_err(Progress::Done)?;
+        }
+        match known.get(DWARF_SP) == Ok(self.miss.cursor.sp) {
+            true => Ok(known),
+            false => Err(Progress::Done(Ending::UNSUPPORTED_RULE)),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The main loop of a worker.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::protocol::{self, Request};
+use super::sandbox;
+use crate::process::Stamp;
+
+/// What a worker knows of one file, and the questions that it answers about it.
+pub trait Service: Sized {
+    /// The argument of `inflight worker` that runs it.
+    const NAME: &'static str;
+    type Question: Serialize + DeserializeOwned;
+    type Answer: Serialize + DeserializeOwned;
+
+    fn open(file: &OwnedFd) -> Option<Self>;
+
+    /// `attached` are the further files that came with the question.
+    fn answer(&mut self, question: Self::Question, attached: Vec<OwnedFd>) -> Self::Answer;
+}
+
+/// Answers on standard input, which is a socket, until the daemon closes it.
+pub fn serve<S: Service>() -> Result<()> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    sandbox::enter()?;
+    let mut files: HashMap<u32, (S, OwnedFd, Stamp)> = HashMap::default();
+    while let Some((request, mut attached)) = protocol::receive::<Request<S::Question>>(&socket)? {
+        for file in &request.forget {
+            files.remove(file);
+        }
+        if let Some(stamp) = request.stamp
+            && let Some(file) = attached.pop()
+            && let Some(service) = S::open(&file)
+        {
+            files.insert(request.file, (service, file, stamp));
+        }
+        let Some(question) = request.question else { continue };
+        // Of a file that has been rewritten, no answer is better than the new content's.
+        let answer = files.get_mut(&request.file).and_then(|(service, file, stamp)| {
+            let is_intact = || Stamp::of(file.as_fd()) == Some(*stamp);
+            is_intact().then(|| service.answer(question, attached)).filter(|_| is_intact())
+        });
+        protocol::send(&socket, &answer, &[])?;
+    }
+    Ok(())
+}
