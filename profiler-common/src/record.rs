@@ -1,7 +1,8 @@
 //! The records of the ring buffer. Each starts with a [`Tag`].
 //!
 //! - A finished stack: a [`Sample`], the kernel frames, then the user frames, leaf first.
-//! - A miss: a [`Miss`], the same three parts, then a copy of the stack.
+//! - A miss: a [`Miss`], then the same three parts.
+//! - Before a miss, the copy of its stack: each [`Piece`] that could be read.
 //! - A cgroup at first sight: a [`Cgroup`], then the names on its path, leaf first, each ending
 //!   in a zero byte.
 
@@ -15,7 +16,6 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const MAX_USER_FRAMES: usize = 1536;
 /// Stacks are read in pieces of this size, which never straddle a page.
 pub const PIECE_BYTES: u64 = 4096;
-pub const MAX_COPY_PIECES: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
@@ -25,6 +25,7 @@ impl Tag {
     pub const SAMPLE: Self = Self(1);
     pub const MISS: Self = Self(2);
     pub const CGROUP: Self = Self(3);
+    pub const PIECE: Self = Self(4);
 }
 
 /// Why a walk stopped.
@@ -106,14 +107,28 @@ pub struct Sample {
 #[repr(C)]
 pub struct Miss {
     pub tag: Tag,
-    /// Bit `n` is set if piece `n` of the copy could be read. Pieces end at multiples of their size.
-    pub readable_pieces: u32,
-    /// The address of the copy's first byte.
+    pub cpu: u32,
+    /// The addresses that the kernel tried to copy.
     pub copy_start: u64,
+    pub copy_end: u64,
     /// The first frame that the record lacks.
     pub cursor: Cursor,
     /// As the sample found them.
     pub registers: Registers,
+}
+
+/// Part of a stack. Each is a record of its own, so that it is copied only once, straight into the
+/// ring buffer, whose reservations must have a fixed size.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Piece {
+    pub tag: Tag,
+    /// With `time`, this says which miss it belongs to.
+    pub cpu: u32,
+    pub time: u64,
+    pub address: u64,
+    pub len: u64,
+    pub bytes: [u8; PIECE_BYTES as usize],
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -9,6 +9,7 @@
 
 mod calibrate;
 mod cgroup;
+mod copy;
 mod kernel_names;
 mod maps;
 mod memory;

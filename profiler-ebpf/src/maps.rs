@@ -17,8 +17,6 @@ use crate::memory::masked;
 
 /// Room for every frame of a sample; a power of two, so that a mask bounds an index.
 pub const FRAME_SLOTS: usize = 2048;
-/// Likewise for the frames and the stack copy together.
-pub const PAYLOAD_BYTES: usize = 80 << 10;
 pub const RECENT_RULES: usize = 2048;
 pub const SENT_CGROUPS: usize = 64;
 pub const CGROUP_PATH_BYTES: usize = 1024;
@@ -73,11 +71,10 @@ pub struct Scratch {
     /// `window` holds these addresses of the stack, each at its offset in its piece.
     pub window_start: u64,
     pub window_len: u64,
-    pub copy_len: u64,
     /// The record is sent from here or from `sample` on, so these three must not be parted.
     pub miss: Miss,
     pub sample: Sample,
-    pub payload: [u64; (PAYLOAD_BYTES + PIECE_BYTES as usize) / 8],
+    pub frames: [u64; FRAME_SLOTS],
     /// Twice the size that is used, for the verifier, which bounds offset and length apart.
     pub window: [u8; 2 * PIECE_BYTES as usize],
     pub recent_rules: [(Frame, Rule); RECENT_RULES],

@@ -38,8 +38,8 @@ fn take(context: *mut bpf_perf_event_data) -> Option<()> {
     }
     // SAFETY: the context starts with the interrupted registers.
     if (unsafe { context.cast::<i64>().add(arch::IP).read() }) < 0 {
-        let (frames, size) = (scratch.payload.as_mut_ptr().cast(), 8 * MAX_KERNEL_FRAMES as u32);
-        // SAFETY: the payload has room for these frames.
+        let (frames, size) = (scratch.frames.as_mut_ptr().cast(), 8 * MAX_KERNEL_FRAMES as u32);
+        // SAFETY: there is room for these frames.
         let len = unsafe { generated::bpf_get_stack(context.cast(), frames, size, 0) };
         scratch.sample.kernel_frames = (len.max(0) as u64 / 8) as u16;
         hash_kernel_frames(cpu);
@@ -99,7 +99,7 @@ pub extern "C" fn identify(cpu: u32) -> i32 {
 pub extern "C" fn hash_kernel_frames(cpu: u32) -> i32 {
     let Some(scratch) = scratch(cpu) else { return 0 };
     for index in (0..MAX_KERNEL_FRAMES as u64).take(scratch.sample.kernel_frames.into()) {
-        let frame = scratch.payload[masked::<{ FRAME_SLOTS as u64 - 1 }>(index) as usize];
+        let frame = scratch.frames[masked::<{ FRAME_SLOTS as u64 - 1 }>(index) as usize];
         scratch.hash = mix(scratch.hash, frame);
     }
     0

@@ -70,7 +70,7 @@ fn step(cpu: u32, scratch: *mut Scratch) -> Result<(), Ending> {
 
     let frame = scratch.miss.cursor.reported(frame, rule);
     let depth = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
-    scratch.payload[masked::<{ FRAME_SLOTS as u64 - 1 }>(depth) as usize] = frame.0;
+    scratch.frames[masked::<{ FRAME_SLOTS as u64 - 1 }>(depth) as usize] = frame.0;
     scratch.sample.user_frames = scratch.sample.user_frames.wrapping_add(1);
     scratch.hash = mix(scratch.hash, frame.0);
     scratch.miss.cursor.step(rule, &mut window)

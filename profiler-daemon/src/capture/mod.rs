@@ -9,6 +9,7 @@ mod layout;
 mod loader;
 mod perf;
 pub mod records;
+mod ring;
 mod sampler;
 mod shared;
 pub mod sideband;
@@ -17,5 +18,6 @@ pub mod tables;
 
 pub use chunks::Chunks;
 pub use kernel_names::{KernelNames, KernelSymbol};
+pub use ring::Ring;
 pub use sampler::{Capture, Options, Sampler, SelectedPids, Targets, address_mask};
 pub use shared::SharedWords;

@@ -1,37 +1,54 @@
-//! Views of the ring buffer's records.
+//! Views of the ring buffer's records, in which each miss is joined with its pieces.
 
 use bytemuck::Pod;
 use profiler_common::frame::Frame;
-use profiler_common::record::{Cgroup, Miss, Sample, Tag};
+use profiler_common::record::{Cgroup, Miss, Piece, Sample, Tag};
+
+use crate::clock::{self, SECOND};
 
 pub enum Record<'a> {
     /// The frames are the kernel's and then the user's, leaf first.
     Sample(&'a Sample, &'a [Frame]),
-    /// The same, with the copy of the stack.
-    Miss(&'a Sample, &'a [Frame], &'a Miss, &'a [u8]),
+    /// The same, with the pieces of the stack, lowest first.
+    Miss(&'a Sample, &'a [Frame], &'a Miss, &'a [&'a Piece]),
     /// With the names on its path, leaf first, each ending in a zero byte.
     Cgroup(&'a Cgroup, &'a [u8]),
 }
 
-impl<'a> Record<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+/// Hands over a batch of records. `unclaimed` carries the pieces whose miss is yet to come.
+pub(super) fn read<'a>(
+    records: impl Iterator<Item = &'a [u8]>,
+    unclaimed: &mut Vec<Piece>,
+    mut take: impl FnMut(Record),
+) {
+    let (mut pieces, mut own): (Vec<&Piece>, Vec<&Piece>) = (unclaimed.iter().collect(), Vec::new());
+    let mut dispatch = |bytes: &'a [u8]| {
         match *split::<Tag>(bytes)?.0 {
-            Tag::SAMPLE => stack(bytes).map(|(sample, frames, _)| Self::Sample(sample, frames)),
+            Tag::SAMPLE => stack(bytes).map(|(sample, frames)| take(Record::Sample(sample, frames)))?,
+            Tag::PIECE => pieces.push(split(bytes)?.0),
             Tag::MISS => {
-                let (miss, rest) = split(bytes)?;
-                stack(rest).map(|(sample, frames, copy)| Self::Miss(sample, frames, miss, copy))
+                let (miss, rest) = split::<Miss>(bytes)?;
+                let (sample, frames) = stack(rest)?;
+                own.clear();
+                own.extend(pieces.extract_if(.., |it| it.cpu == miss.cpu).filter(|it| it.time == sample.time));
+                take(Record::Miss(sample, frames, miss, &own));
             }
-            Tag::CGROUP => split(bytes).map(|(cgroup, names)| Self::Cgroup(cgroup, names)),
-            _ => None,
+            Tag::CGROUP => split(bytes).map(|(cgroup, names)| take(Record::Cgroup(cgroup, names)))?,
+            _ => return None,
         }
+        Some(())
+    };
+    for bytes in records {
+        dispatch(bytes).expect("the sampler sends only whole records");
     }
+    // The miss of older ones did not fit in the ring.
+    let is_awaited = |piece: &&Piece| piece.time + SECOND > clock::monotonic();
+    *unclaimed = pieces.into_iter().filter(is_awaited).copied().collect();
 }
 
-fn stack(bytes: &[u8]) -> Option<(&Sample, &[Frame], &[u8])> {
-    let (sample, rest) = split::<Sample>(bytes)?;
-    let count = usize::from(sample.kernel_frames) + usize::from(sample.user_frames);
-    let (frames, rest) = rest.split_at_checked(count * size_of::<Frame>())?;
-    Some((sample, bytemuck::try_cast_slice(frames).ok()?, rest))
+fn stack(bytes: &[u8]) -> Option<(&Sample, &[Frame])> {
+    let (sample, frames) = split::<Sample>(bytes)?;
+    Some((sample, bytemuck::try_cast_slice(frames).ok()?))
 }
 
 fn split<T: Pod>(bytes: &[u8]) -> Option<(&T, &[u8])> {

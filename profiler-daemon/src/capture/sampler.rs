@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::{Map, MapData, RingBuf};
 use profiler_common::record::Comm;
 use profiler_common::settings::{Control, MAX_SELECTED_NAMES, REJECTED_CGROUPS, Settings};
 use rustix::event::epoll;
@@ -19,7 +18,7 @@ use super::loader::Loader;
 use super::sideband::Event;
 use super::syscall::{self, ProgramKind};
 use super::tables::{self, Counts, TABLE_WORDS};
-use super::{KernelNames, SharedWords, checks, layout};
+use super::{KernelNames, Ring, SharedWords, checks, layout};
 use crate::clock;
 
 /// The kernel's `PID_MAX_LIMIT`, in words of the bitmap.
@@ -45,7 +44,7 @@ pub struct Options {
 /// The parts of a loaded sampler, each for the stage that uses it.
 pub struct Capture {
     pub sampler: Sampler,
-    pub records: RingBuf<MapData>,
+    pub records: Ring,
     pub ring_bytes: usize,
     pub unwind_cache: Chunks,
     pub kernel_names: KernelNames,
@@ -130,7 +129,7 @@ impl Capture {
             _fork_link: fork_link,
         };
         let selected_pids = SelectedPids(Arc::new(share("SELECTED_PIDS", pid_words as usize)?));
-        let records = RingBuf::try_from(Map::RingBuf(loader.take_map("RECORDS")))?;
+        let records = Ring::map(loader.take_map("RECORDS"), ring_bytes)?;
         epoll::add(&poller, &records, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         let verified_instructions = loader.most_verified;
         Ok(Self {

@@ -9,16 +9,15 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
-use aya::maps::{MapData, RingBuf};
 use profiler_common::record::Sample;
-use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::event::{Timespec, epoll};
 use tokio::sync::oneshot;
 
 use super::handoff;
 use crate::aggregate::{CgroupSelection, OpenWindow};
 use crate::capture::records::Record;
 use crate::capture::tables::Counts;
-use crate::capture::{Chunks, Sampler};
+use crate::capture::{Chunks, Ring, Sampler};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::process::Waker;
 use crate::process::cgroup::CgroupPath;
@@ -38,7 +37,7 @@ pub enum Command {
 /// What the collector's thread takes with it.
 pub struct Parts {
     pub sampler: Sampler,
-    pub records: RingBuf<MapData>,
+    pub records: Ring,
     pub ring_bytes: usize,
     pub unwind_cache: Chunks,
     pub map_bytes: u64,
@@ -79,7 +78,7 @@ impl Windows {
 
 pub struct Collector {
     sampler: Sampler,
-    records: RingBuf<MapData>,
+    records: Ring,
     ring_bytes: usize,
     map_bytes: u64,
     poller: Arc<OwnedFd>,
@@ -185,21 +184,15 @@ impl Collector {
         let start = std::mem::replace(&mut self.window_start, end);
         let counts = self.sampler.retire_generation()?;
         let ended = clock::monotonic();
-        // A record that is still being written can hide some of the old generation behind it.
-        while self.take_records() < ended && self.has_records()? {}
+        self.take_records();
         // The wall clock can be set back.
         self.drained.push_back(Drained { times: start.min(end - 1)..end, counts, waiters, ended });
         self.finisher.turn_over(ended);
         Ok(())
     }
 
-    fn has_records(&self) -> Result<bool> {
-        let mut ring = [PollFd::new(&self.records, PollFlags::IN)];
-        Ok(rustix::io::retry_on_intr(|| poll(&mut ring, Some(&Timespec::default())))? != 0)
-    }
-
-    /// Reads the ring buffer, at least as far as it is filled now. Gives the latest sample's time.
-    fn take_records(&mut self) -> u64 {
+    /// Reads the ring buffer as far as it is filled now.
+    fn take_records(&mut self) {
         let Self { sampler, records, finisher, windows, cgroups, .. } = self;
         let catch_up = |sampler: &mut Sampler, finisher: &mut Finisher| {
             let horizon = sampler.read_sideband(|time, event| finisher.tracker.apply(time, event));
@@ -207,13 +200,9 @@ impl Collector {
             horizon
         };
         let began = catch_up(sampler, finisher);
-        let (mut horizon, mut latest, mut budget) = (began, 0, self.ring_bytes);
-        while budget > 0
-            && let Some(bytes) = records.next()
-        {
-            budget = budget.saturating_sub(bytes.len());
+        let mut horizon = began;
+        records.read(|record| {
             let mut is_selected = |sample: &Sample| {
-                latest = latest.max(sample.time);
                 if sample.time > horizon {
                     horizon = catch_up(sampler, finisher);
                 }
@@ -229,25 +218,24 @@ impl Collector {
                 }
                 is_selected
             };
-            match Record::parse(&bytes) {
-                Some(Record::Sample(sample, frames)) if is_selected(sample) => {
+            match record {
+                Record::Sample(sample, frames) if is_selected(sample) => {
                     windows
                         .of(sample.generation)
                         .add(sample, frames, || finisher.tracker.image_of(sample));
                 }
-                Some(Record::Miss(sample, frames, miss, stack)) if is_selected(sample) => {
+                Record::Miss(sample, frames, miss, stack) if is_selected(sample) => {
                     finisher
                         .take((sample, frames), (miss, stack), &mut |it| windows.add_finished(it));
                 }
-                Some(Record::Cgroup(cgroup, names)) => {
+                Record::Cgroup(cgroup, names) => {
                     let path = Arc::new(CgroupPath::from_names(names));
                     windows.of(cgroup.generation).cgroups.insert(cgroup.id, path);
                 }
                 _ => {}
             }
-        }
+        });
         finisher.tracker.forget_before(began);
-        latest
     }
 
     /// Moves waiting misses on, and closes the windows that have none left.

@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use foldhash::HashMap;
 use profiler_common::cache::Range;
 use profiler_common::frame::Frame;
-use profiler_common::record::{Ending, Miss, Sample};
+use profiler_common::record::{Ending, Miss, Piece, Sample};
 use profiler_common::rule::Rule;
 
 use super::rules::{self, Rules};
@@ -33,7 +33,7 @@ pub struct Finished<'a> {
 struct Waiting {
     sample: Sample,
     walk: Walk,
-    stack: Box<[u8]>,
+    stack: Vec<Piece>,
     image: ImageRef,
     deadline: u64,
 }
@@ -93,7 +93,7 @@ impl Source for Context<'_> {
 }
 
 impl Context<'_> {
-    fn advance(&mut self, walk: &mut Walk, stack: &[u8]) -> Progress {
+    fn advance(&mut self, walk: &mut Walk, stack: &[&Piece]) -> Progress {
         let progress = walk.advance(self, &mut StackCopy::new(&walk.miss, stack));
         if matches!(progress, Progress::Waiting) {
             let (image, sample) = (self.image.borrow(), self.sample);
@@ -150,7 +150,7 @@ impl Finisher {
     pub fn take(
         &mut self,
         (sample, frames): (&Sample, &[Frame]),
-        (miss, stack): (&Miss, &[u8]),
+        (miss, stack): (&Miss, &[&Piece]),
         done: &mut impl FnMut(Finished),
     ) {
         let image = self.tracker.bind(sample);
@@ -170,12 +170,12 @@ impl Finisher {
                 report(*sample, walk, &image, Ending::OVERLOADED, done);
             }
             Progress::Waiting => {
-                self.waiting_bytes += stack.len() + size_of::<Waiting>();
+                self.waiting_bytes += stack.len() * size_of::<Piece>() + size_of::<Waiting>();
                 let (walk, deadline) = (walk.clone(), clock::monotonic() + PATIENCE);
                 self.waiting.push(Waiting {
                     sample: *sample,
                     walk,
-                    stack: stack.into(),
+                    stack: stack.iter().map(|&&piece| piece).collect(),
                     image,
                     deadline,
                 });
@@ -208,12 +208,12 @@ impl Finisher {
         self.waiting.retain_mut(|Waiting { sample, walk, stack, image, deadline }| {
             let process_stack = walk.miss.cursor.process_stack;
             let mut context = Context { sample, process_stack, image, tracker, files, rules };
-            let ending = match context.advance(walk, stack) {
+            let ending = match context.advance(walk, &stack.iter().collect::<Vec<_>>()) {
                 Progress::Done(ending) => ending,
                 Progress::Waiting if *deadline <= now => Ending::TIMED_OUT,
                 Progress::Waiting => return true,
             };
-            self.waiting_bytes -= stack.len() + size_of::<Waiting>();
+            self.waiting_bytes -= size_of_val(&**stack) + size_of::<Waiting>();
             report(*sample, walk, image, ending, done);
             false
         });

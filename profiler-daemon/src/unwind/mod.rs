@@ -5,6 +5,7 @@ mod finisher;
 mod full_rule;
 mod installed;
 mod rules;
+mod stack_copy;
 pub mod tables;
 mod walk;
 
@@ -12,4 +13,5 @@ pub use cache::UnwindCache;
 pub use finisher::{Finished, Finisher};
 pub use full_rule::FullRule;
 pub use installed::{Installed, Stale};
-pub use walk::{Lookup, Progress, Source, StackCopy, Walk};
+pub use stack_copy::StackCopy;
+pub use walk::{Lookup, Progress, Source, Walk};

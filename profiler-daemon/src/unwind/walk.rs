@@ -3,10 +3,11 @@
 use profiler_common::arch::{DWARF_FP, DWARF_RETURN_ADDRESS, DWARF_SP};
 use profiler_common::cache::Range;
 use profiler_common::frame::{Frame, Place};
-use profiler_common::record::{Ending, MAX_USER_FRAMES, Miss, PIECE_BYTES};
+use profiler_common::record::{Ending, MAX_USER_FRAMES, Miss};
 use profiler_common::rule::{Kind, Rule};
-use profiler_common::step::{Cursor, Stack};
+use profiler_common::step::Cursor;
 
+use super::StackCopy;
 use super::full_rule::{FullRule, Known};
 
 /// An answer that may not be there yet.
@@ -38,38 +39,6 @@ macro_rules! found {
             Lookup::Pending => return Err(Progress::Waiting),
         }
     };
-}
-
-pub struct StackCopy<'a> {
-    start: u64,
-    readable_pieces: u32,
-    bytes: &'a [u8],
-    /// Whether a read has failed for lying outside the copy.
-    was_too_short: bool,
-}
-
-impl<'a> StackCopy<'a> {
-    pub fn new(miss: &Miss, bytes: &'a [u8]) -> Self {
-        Self {
-            start: miss.copy_start,
-            readable_pieces: miss.readable_pieces,
-            bytes,
-            was_too_short: false,
-        }
-    }
-}
-
-impl Stack for StackCopy<'_> {
-    #[inline]
-    fn read(&mut self, address: u64) -> Option<u64> {
-        let offset = address.wrapping_sub(self.start) as usize;
-        let Some(word) = self.bytes.get(offset..).and_then(<[u8]>::first_chunk) else {
-            self.was_too_short = true;
-            return None;
-        };
-        let piece = address / PIECE_BYTES - self.start / PIECE_BYTES;
-        (self.readable_pieces >> piece.min(31) & 1 != 0).then(|| u64::from_ne_bytes(*word))
-    }
 }
 
 #[derive(Clone)]

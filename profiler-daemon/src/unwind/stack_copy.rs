@@ -1,0 +1,39 @@
+//! Reading the copy of a stack.
+
+use std::ops::Range;
+
+use profiler_common::record::{Miss, Piece};
+use profiler_common::step::Stack;
+
+pub struct StackCopy<'a> {
+    /// Lowest first, with holes where the stack could not be read.
+    pieces: &'a [&'a Piece],
+    addresses: Range<u64>,
+    /// The piece of the last read, which the next is mostly in too.
+    current: usize,
+    /// Whether a read has failed for lying outside the copy.
+    pub(super) was_too_short: bool,
+}
+
+impl<'a> StackCopy<'a> {
+    pub fn new(miss: &Miss, pieces: &'a [&'a Piece]) -> Self {
+        Self { pieces, addresses: miss.copy_start..miss.copy_end, current: 0, was_too_short: false }
+    }
+
+    fn read_current(&self, address: u64) -> Option<u64> {
+        let piece = self.pieces.get(self.current)?;
+        let bytes = piece.bytes.get(address.wrapping_sub(piece.address) as usize..piece.len as usize)?;
+        bytes.first_chunk().map(|word| u64::from_ne_bytes(*word))
+    }
+}
+
+impl Stack for StackCopy<'_> {
+    #[inline]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        self.read_current(address).or_else(|| {
+            self.was_too_short |= !self.addresses.contains(&address);
+            self.current = self.pieces.partition_point(|it| it.address <= address).checked_sub(1)?;
+            self.read_current(address)
+        })
+    }
+}
