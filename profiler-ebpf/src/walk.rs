@@ -12,6 +12,8 @@ use crate::memory::{at_most, masked, read_user};
 
 /// Two short loops verify much sooner than one long one.
 const STEPS_PER_ROUND: usize = 32;
+/// Several frames of the usual size, and little waste beside a large one, whose bytes are cold.
+const WINDOW_BYTES: u64 = 1024;
 const GO_ON: i32 = 0;
 
 /// Appends user frames to the sample, from the cursor on.
@@ -134,7 +136,7 @@ pub extern "C" fn load_window(cpu: u32, address: u64) -> i32 {
     let offset = masked::<{ PIECE_BYTES - 8 }>(start);
     // No frame lies above where the process's stack began.
     let below_top = scratch.miss.cursor.process_stack.wrapping_sub(start).max(8);
-    let len = at_most::<PIECE_BYTES>((PIECE_BYTES - offset).min(below_top));
+    let len = at_most::<PIECE_BYTES>((PIECE_BYTES - offset).min(below_top).min(WINDOW_BYTES));
     // SAFETY: the window has room for any offset and length within a piece.
     let read = unsafe { read_user(scratch.window.as_mut_ptr().add(offset as usize), len, start) };
     (scratch.window_start, scratch.window_len) = (start, if read { len } else { 0 });

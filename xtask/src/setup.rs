@@ -9,17 +9,20 @@ use crate::workspace::Workspace;
 use crate::{apt, bpf};
 
 const PACKAGES: &[&str] = &[
+    "bindfs",
     "bpftool",
     "busybox-static",
     "clang-22",
     "clang-format-22",
     "clang-tidy-22",
     "cpio",
+    "debuginfod",
     "elfutils",
     "g++",
     "g++-aarch64-linux-gnu",
     "gcc",
     "gcc-aarch64-linux-gnu",
+    "iproute2",
     "libc6-dbg",
     "libc6-dev-arm64-cross",
     "libpolly-22-dev",
@@ -29,7 +32,9 @@ const PACKAGES: &[&str] = &[
     "musl-tools",
     "qemu-system-arm",
     "qemu-system-x86",
+    "runc",
     "shellcheck",
+    "xz-utils",
 ];
 
 const RUST_COMPONENTS: &[&str] = &["clippy", "rust-src", "rustfmt"];

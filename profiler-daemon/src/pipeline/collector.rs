@@ -91,6 +91,9 @@ pub struct Collector {
     /// On the wall clock.
     window_start: u64,
     visit_interval: u64,
+    frequency: u32,
+    /// On a quiet host, wake-ups are the whole bill, so it comes by only when called.
+    is_quiet: bool,
 }
 
 impl Collector {
@@ -119,6 +122,8 @@ impl Collector {
             windows: Windows { oldest: 0, open: [OpenWindow::default()].into() },
             drained: VecDeque::new(),
             window_start: parts.started,
+            frequency: parts.frequency,
+            is_quiet: false,
             visit_interval: (TICKS_PER_VISIT * SECOND / u64::from(parts.frequency))
                 .clamp(VISITS.start, VISITS.end),
         })
@@ -143,13 +148,15 @@ impl Collector {
             if is_due || is_large || is_crowded || !waiters.is_empty() {
                 self.drain(waiters)?;
             } else {
+                self.is_quiet = false;
                 self.take_records();
             }
             if is_due && let Err(error) = self.sampler.cover_cpus() {
                 log::warn!("{error:#}");
             }
             self.move_on();
-            self.sleep(self.visit_interval.min(WINDOW - clock::wall() % WINDOW))?;
+            let interval = if self.is_quiet { WINDOW } else { self.visit_interval };
+            self.sleep(interval.min(WINDOW - clock::wall() % WINDOW))?;
         }
     }
 
@@ -185,6 +192,9 @@ impl Collector {
         let counts = self.sampler.retire_generation()?;
         let ended = clock::monotonic();
         self.take_records();
+        // Under a tenth of one CPU, over a window long enough to tell.
+        let seconds = end.saturating_sub(start) / SECOND;
+        self.is_quiet = 10 * (counts.runs - counts.out_of_scope) < seconds * u64::from(self.frequency);
         // The wall clock can be set back.
         self.drained.push_back(Drained { times: start.min(end - 1)..end, counts, waiters, ended });
         self.finisher.turn_over(ended);

@@ -18,6 +18,8 @@ use crate::clock::{self, SECOND};
 const IDLE: u64 = 5 * SECOND;
 /// Nobody unmounts the root, and opening a large library again costs milliseconds.
 const IDLE_ON_ROOT: u64 = 300 * SECOND;
+/// A file that takes longer to open is on a stalled file system. Its samples stop waiting for it.
+const STALLED: u64 = 2 * SECOND;
 const MAX_OPEN: u64 = 4096;
 const REMEMBERED_FAILURES: usize = 64;
 
@@ -35,7 +37,7 @@ pub struct Requester {
 pub(super) struct Resolution {
     /// The binary, and the times between which a mapping is sure to show it.
     opened: Option<(FileId, std::ops::RangeInclusive<u64>)>,
-    is_opening: bool,
+    opening_since: Option<u64>,
     /// The process and time of mappings whose file could not be found.
     failures: VecDeque<(u32, u64)>,
     /// What their frames are in: a binary with a path and no content.
@@ -118,7 +120,8 @@ impl Files {
                 return Some(self.touch(*id));
             }
         }
-        if !resolution.failures.contains(&(pid, mapping.time)) {
+        let is_stalled = resolution.opening_since.is_some_and(|it| clock::monotonic() - it > STALLED);
+        if !is_stalled && !resolution.failures.contains(&(pid, mapping.time)) {
             return None;
         }
         let kept = resolution.placeholder.filter(|id| self.binaries.contains_key(id));
@@ -130,7 +133,8 @@ impl Files {
     /// As [`Self::known`], and otherwise queues the file for [`Self::open_queued`].
     pub fn want(&mut self, file: &Rc<MappedFile>, mapping: &Mapping, pid: u32) -> Option<FileId> {
         let id = self.known(file, mapping, pid);
-        if id.is_none() && !std::mem::replace(&mut file.resolution.borrow_mut().is_opening, true) {
+        if id.is_none() && file.resolution.borrow().opening_since.is_none() {
+            file.resolution.borrow_mut().opening_since = Some(clock::monotonic());
             self.last_ticket += 1;
             self.opening.insert(self.last_ticket, (file.clone(), (pid, mapping.time)));
             let wanted = Wanted {
@@ -150,13 +154,16 @@ impl Files {
 
     /// Starts to open what has been queued for one process.
     pub fn open_queued(&mut self, requester: Requester) {
-        if self.queued.is_empty() {
-            return;
+        // One job for each file system, since any of them may be stalled.
+        while let Some((_, first)) = self.queued.first() {
+            let device = |it: &Wanted| (it.inode.major, it.inode.minor);
+            let shared = device(first);
+            let together = self.queued.extract_if(.., |(_, it)| device(it) == shared).collect();
+            self.open(together, requester);
         }
-        let mut queued = std::mem::take(&mut self.queued);
-        // Should a file system be stalled, it is least likely to be the root's.
-        let device = |it: &Wanted| Some(rustix::fs::makedev(it.inode.major, it.inode.minor));
-        queued.sort_by_key(|(_, it)| it.inode.number != 0 && device(it) != self.root_device);
+    }
+
+    fn open(&mut self, queued: Vec<(u64, Wanted)>, requester: Requester) {
         let tickets: Vec<u64> = queued.iter().map(|(ticket, _)| *ticket).collect();
         let started = self.jobs.start(move |report| {
             let root = open::root_of(&requester).map(Arc::new);
@@ -184,7 +191,7 @@ impl Files {
     fn accept(&mut self, outcome: Outcome) {
         let Some((file, mapping)) = self.opening.remove(&outcome.ticket) else { return };
         let mut resolution = file.resolution.borrow_mut();
-        resolution.is_opening = false;
+        resolution.opening_since = None;
         let Some(Opened { file: descriptor, stamp, unchanged_since }) = outcome.opened else {
             log::debug!("cannot open {:?} of process {}", file.path, mapping.0);
             resolution.failures.truncate(REMEMBERED_FAILURES);

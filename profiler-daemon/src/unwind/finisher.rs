@@ -18,6 +18,8 @@ use crate::process::{Files, ImageRef, Requester, Tracker, Waker};
 
 /// Long enough for a miss to outlast a worker that is stuck on someone else's file.
 const PATIENCE: u64 = rules::DEADLINE + 2 * SECOND;
+/// How often waiting misses are tried again with no news, to find what has timed out.
+const RETRY: u64 = 200 * MILLISECOND;
 /// At a process's first miss this many of its files are opened, in case it is about to go.
 const OPENED_EAGERLY: usize = 16;
 /// A younger process will most likely be gone before its mappings would be of use.
@@ -46,6 +48,7 @@ pub struct Finisher {
     /// Reused, so that a miss which need not wait allocates nothing.
     walk: Walk,
     waiting: Vec<Waiting>,
+    next_retry: u64,
     waiting_bytes: usize,
     max_waiting_bytes: usize,
     /// The processes that have missed since mappings were last installed, with their PIDs.
@@ -140,6 +143,7 @@ impl Finisher {
             rules: Rules::new(cache, program, poller),
             walk: Walk { miss: Miss::zeroed(), frames: Vec::new(), kernel_frames: 0 },
             waiting: Vec::new(),
+            next_retry: 0,
             waiting_bytes: 0,
             max_waiting_bytes,
             missed: HashMap::default(),
@@ -170,6 +174,9 @@ impl Finisher {
                 report(*sample, walk, &image, Ending::OVERLOADED, done);
             }
             Progress::Waiting => {
+                if self.waiting.is_empty() {
+                    self.next_retry = clock::monotonic() + RETRY;
+                }
                 self.waiting_bytes += stack.len() * size_of::<Piece>() + size_of::<Waiting>();
                 let (walk, deadline) = (walk.clone(), clock::monotonic() + PATIENCE);
                 self.waiting.push(Waiting {
@@ -187,7 +194,7 @@ impl Finisher {
     pub fn make_progress(&mut self, done: &mut impl FnMut(Finished)) {
         let mut has_news = self.tracker.receive() | self.files.receive();
         has_news |= self.rules.receive(self.files.binaries());
-        has_news |= self.waiting.first().is_some_and(|it| it.deadline <= clock::monotonic());
+        has_news |= !self.waiting.is_empty() && self.next_retry <= clock::monotonic();
         loop {
             if has_news {
                 self.retry_waiting(done);
@@ -204,6 +211,7 @@ impl Finisher {
 
     fn retry_waiting(&mut self, done: &mut impl FnMut(Finished)) {
         let now = clock::monotonic();
+        self.next_retry = now + RETRY;
         let (tracker, files, rules) = (&mut self.tracker, &mut self.files, &mut self.rules);
         self.waiting.retain_mut(|Waiting { sample, walk, stack, image, deadline }| {
             let process_stack = walk.miss.cursor.process_stack;
@@ -250,7 +258,7 @@ impl Finisher {
 
     /// When something must be given up if nothing has arrived.
     pub fn due(&self) -> Option<u64> {
-        self.waiting.first().map(|it| it.deadline).into_iter().chain(self.rules.due()).min()
+        self.waiting.first().map(|_| self.next_retry).into_iter().chain(self.rules.due()).min()
     }
 
     /// Does the upkeep that is due at the end of each generation.

@@ -21,7 +21,9 @@ use crate::worker::{Client, Failure};
 pub const DEADLINE: u64 = 5 * SECOND;
 /// These two keep all unanswered questions within the socket's buffer.
 const MAX_UNANSWERED: usize = 16;
-const MAX_PER_QUESTION: usize = 32;
+const MAX_PER_QUESTION: usize = 64;
+/// Hot code lies together, and a round trip to the worker costs as much as converting this much.
+const FILL_BYTES: u64 = 4 * BLOCK_BYTES as u64;
 const MAX_FULL_RULES: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,8 +60,19 @@ impl Rules {
     pub fn rule(&mut self, frame: Frame) -> Lookup<Rule> {
         match self.cache.rule(frame) {
             Some(rule) => Lookup::Found(rule),
-            None => self.want(Frame(block_key(frame)), false),
+            None => self.want_block(frame),
         }
+    }
+
+    #[cold]
+    fn want_block(&mut self, frame: Frame) -> Lookup<Rule> {
+        let first = frame.0 & !(FILL_BYTES - 1);
+        for block in (first..first + FILL_BYTES).step_by(BLOCK_BYTES as usize) {
+            if block != block_key(frame) && !self.cache.contains(block) {
+                self.want::<()>(Frame(block), false);
+            }
+        }
+        self.want(Frame(block_key(frame)), false)
     }
 
     pub fn full_rule(&mut self, frame: Frame) -> Lookup<&FullRule> {
@@ -139,9 +152,12 @@ impl Rules {
     fn accept(&mut self, file: FileId, answer: Answer) {
         let frame = |offset| Frame::in_file(file, FileOffset(offset));
         // The worker has parsed a hostile file, so it is believed only about what it was asked.
-        for (offset, Block { rows, words }) in answer.blocks {
+        for (offset, mut block) in answer.blocks {
+            if block.words.len() > UnwindCache::MAX_WORDS {
+                block = Block::encode([(0, Rule::of(Kind::COMPLEX))]);
+            }
             if self.wanted.remove(&Want { file, is_full_rule: false, offset }) {
-                self.cache.publish(frame(offset).0, rows.min(BLOCK_BYTES), &words);
+                self.cache.publish(frame(offset).0, block.rows.min(BLOCK_BYTES), &block.words);
             }
         }
         if self.full_rules.len() > MAX_FULL_RULES && !answer.full_rules.is_empty() {

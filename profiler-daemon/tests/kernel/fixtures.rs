@@ -1,0 +1,14 @@
+//! The programs that the tests profile.
+
+#[path = "../support/fixtures.rs"]
+mod shared;
+
+pub use shared::{build, portable, source};
+
+/// `cargo xtask vm` runs this to get them.
+#[test]
+fn every_guest_fixture_builds() {
+    for (name, ..) in shared::PORTABLE {
+        assert!(std::fs::read(portable(name)).unwrap().starts_with(b"\x7fELF"));
+    }
+}

@@ -1,0 +1,15 @@
+//! Tests of the `inflight` binary on the real kernel. They need root, and each runs in a PID
+//! namespace of its own. `core` and `guest` are those that `cargo xtask vm` runs on other kernels.
+
+mod api;
+mod containers;
+mod core;
+mod files;
+mod fixtures;
+mod folded;
+mod guest;
+mod harness;
+mod host;
+mod processes;
+mod record;
+mod unwinding;
