@@ -16,12 +16,18 @@ use snapshot::{Replayer, Snapshot};
 
 fn start(command: &[String]) -> Child {
     let mut started = Command::new(&command[0]);
-    started.args(&command[1..]).process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    started
+        .args(&command[1..])
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     started.spawn().expect("the command starts")
 }
 
 fn descends_from(pid: u32, ancestor: u32) -> bool {
-    std::iter::successors(Some(pid), |&it| procfs::parent(it).filter(|&it| it != 0)).any(|it| it == ancestor)
+    std::iter::successors(Some(pid), |&it| procfs::parent(it).filter(|&it| it != 0))
+        .any(|it| it == ancestor)
 }
 
 /// The threads that want a CPU now, with their processes.
@@ -38,13 +44,21 @@ fn running_threads(ancestor: u32) -> Vec<(u32, u32)> {
 
 /// Leaf first. Callers are return addresses.
 fn eu_stack(task: u32) -> Vec<u64> {
-    let output = Command::new("eu-stack").args(["-q", "-1", "-n", "1536", "--debuginfo-path=", "-p", &task.to_string()]).output();
+    let output = Command::new("eu-stack")
+        .args(["-q", "-1", "-n", "1536", "--debuginfo-path=", "-p", &task.to_string()])
+        .output();
     let text = String::from_utf8(output.expect("eu-stack is installed").stdout).expect("addresses");
-    text.lines().filter_map(|line| u64::from_str_radix(line.split_once(" 0x")?.1.trim(), 16).ok()).collect()
+    text.lines()
+        .filter_map(|line| u64::from_str_radix(line.split_once(" 0x")?.1.trim(), 16).ok())
+        .collect()
 }
 
 fn verdict(ours: &[u64], ending: Ending, theirs: &[u64]) -> &'static str {
-    let shared = ours.iter().zip(theirs).take_while(|(ours, theirs)| theirs.wrapping_sub(**ours) <= 1).count();
+    let shared = ours
+        .iter()
+        .zip(theirs)
+        .take_while(|(ours, theirs)| theirs.wrapping_sub(**ours) <= 1)
+        .count();
     match (ending == Ending::WHOLE, shared == ours.len(), shared == theirs.len()) {
         (true, true, true) => "same, whole",
         (false, true, true) => "same, cut",
@@ -58,7 +72,8 @@ fn verdict(ours: &[u64], ending: Ending, theirs: &[u64]) -> &'static str {
 
 fn main() {
     let arguments: Vec<String> = std::env::args().collect();
-    let (stops, command): (u64, _) = (arguments[1].parse().expect("a count of stops"), &arguments[2..]);
+    let (stops, command): (u64, _) =
+        (arguments[1].parse().expect("a count of stops"), &arguments[2..]);
     let (mut child, mut replayer) = (start(command), Replayer::default());
     let (mut verdicts, mut random) = (BTreeMap::<&str, u64>::new(), 1);
     while verdicts.values().sum::<u64>() < stops {
@@ -68,7 +83,9 @@ fn main() {
             child = start(command);
         }
         let running = running_threads(child.id());
-        let Some(&(pid, task)) = running.get((random >> 32) as usize % running.len().max(1)) else { continue };
+        let Some(&(pid, task)) = running.get((random >> 32) as usize % running.len().max(1)) else {
+            continue;
+        };
         let signal = |signal| Pid::from_raw(pid as i32).map(|pid| kill_process(pid, signal));
         signal(Signal::STOP);
         std::thread::sleep(Duration::from_millis(2));
@@ -78,8 +95,12 @@ fn main() {
             *verdicts.entry(verdict).or_default() += 1;
             if verdict != "same, whole" {
                 let path = |address: &u64| snapshot.describe(*address);
-                let [ours, theirs] = [ours, theirs].map(|it| it.iter().map(path).collect::<Vec<_>>().join(" "));
-                eprintln!("{verdict} ({:?})\n  ours:   {ours}\n  theirs: {theirs}", ending.truncation());
+                let [ours, theirs] =
+                    [ours, theirs].map(|it| it.iter().map(path).collect::<Vec<_>>().join(" "));
+                eprintln!(
+                    "{verdict} ({:?})\n  ours:   {ours}\n  theirs: {theirs}",
+                    ending.truncation()
+                );
             }
         }
         signal(Signal::CONT);

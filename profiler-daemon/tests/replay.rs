@@ -44,13 +44,21 @@ fn replay(program: &str, arguments: &[&str], stops: u64) -> Vec<String> {
     let data = std::fs::read(program).unwrap();
     let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*data).unwrap();
     let name = |address: &u64| {
-        file.symbols().find(|it| (it.address()..it.address() + it.size()).contains(address))?.name().ok()
+        file.symbols()
+            .find(|it| (it.address()..it.address() + it.size()).contains(address))?
+            .name()
+            .ok()
     };
     let mut replayer = Replayer::default();
     let stack = |snapshot: &Snapshot| {
         let (addresses, ending) = replayer.walk(snapshot);
         let names: Vec<&str> = addresses.iter().rev().filter_map(name).collect();
-        assert_eq!(ending, Ending::WHOLE, "{names:?}, at {}", snapshot.describe(addresses[addresses.len() - 1]));
+        assert_eq!(
+            ending,
+            Ending::WHOLE,
+            "{names:?}, at {}",
+            snapshot.describe(addresses[addresses.len() - 1])
+        );
         names.join(";")
     };
     snapshots.iter().map(stack).collect()
@@ -63,7 +71,8 @@ fn unwinding() -> String {
 #[test]
 fn stops_in_prologues_stubs_and_leaves_replay_whole() {
     let stacks = replay(&unwinding(), &["edges"], 400);
-    let possible = ["", ";saves_registers", ";saves_registers;tiny"].map(|it| format!("_start;main;edges{it}"));
+    let possible = ["", ";saves_registers", ";saves_registers;tiny"]
+        .map(|it| format!("_start;main;edges{it}"));
     assert!(stacks.iter().all(|stack| possible.contains(stack)), "{stacks:?}");
     assert!(stacks.contains(&possible[1]));
 }
@@ -95,7 +104,8 @@ fn expected(row: &gimli::UnwindTableRow<usize>) -> Option<Rule> {
     let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() else { return None };
     let kinds = [(DWARF_SP, Kind::STACK_POINTER), (DWARF_FP, Kind::FRAME_POINTER)];
     let (_, kind) = kinds.into_iter().find(|it| it.0 == register.0)?;
-    Rule::offsets(kind, offset, slot(DWARF_FP)?, slot(DWARF_RETURN_ADDRESS)?).filter(|_| slot(DWARF_SP) == Some(0))
+    Rule::offsets(kind, offset, slot(DWARF_FP)?, slot(DWARF_RETURN_ADDRESS)?)
+        .filter(|_| slot(DWARF_SP) == Some(0))
 }
 
 #[test]
@@ -104,30 +114,56 @@ fn compact_rules_agree_with_gimli_in_real_libraries() {
         let path = format!("/usr/lib/{}-linux-gnu/{library}", std::env::consts::ARCH);
         let data = std::fs::read(&path).expect(&path);
         let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*data).unwrap();
-        let [text, frames, header] = [".text", ".eh_frame", ".eh_frame_hdr"].map(|it| file.section_by_name(it).unwrap());
-        let bases = gimli::BaseAddresses::default().set_eh_frame(frames.address()).set_eh_frame_hdr(header.address());
+        let [text, frames, header] =
+            [".text", ".eh_frame", ".eh_frame_hdr"].map(|it| file.section_by_name(it).unwrap());
+        let bases = gimli::BaseAddresses::default()
+            .set_eh_frame(frames.address())
+            .set_eh_frame_hdr(header.address());
         let frames = gimli::EhFrame::new(frames.data().unwrap(), gimli::LittleEndian);
-        let header = gimli::EhFrameHdr::new(header.data().unwrap(), gimli::LittleEndian).parse(&bases, 8).unwrap();
+        let header = gimli::EhFrameHdr::new(header.data().unwrap(), gimli::LittleEndian)
+            .parse(&bases, 8)
+            .unwrap();
         let tables = Tables::open(&File::open(&path).unwrap().into()).unwrap();
         let cache = std::cell::RefCell::new(UnwindCache::new(Chunks::private(64).unwrap()));
         let compared = std::cell::Cell::new(0);
 
-        let config = Config { cases: 10_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+        let config = Config {
+            cases: 10_000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        };
         let outcome = TestRunner::new(config).run(&(0..text.size()), |within| {
             let address = text.address() + within;
-            let found = header.table().unwrap().fde_for_address(&frames, &bases, address, gimli::EhFrame::cie_from_offset);
-            let Some(fde) = found.ok().filter(|it| !it.is_signal_trampoline()) else { return Ok(()) };
+            let found = header.table().unwrap().fde_for_address(
+                &frames,
+                &bases,
+                address,
+                gimli::EhFrame::cie_from_offset,
+            );
+            let Some(fde) = found.ok().filter(|it| !it.is_signal_trampoline()) else {
+                return Ok(());
+            };
             let mut context = gimli::UnwindContext::new();
             let row = fde.unwind_info_for_address(&frames, &bases, &mut context, address).ok();
 
-            let frame = Frame::in_file(FileId(1), FileOffset((text.file_range().unwrap().0 + within) as u32));
+            let frame = Frame::in_file(
+                FileId(1),
+                FileOffset((text.file_range().unwrap().0 + within) as u32),
+            );
             let mut cache = cache.borrow_mut();
             if cache.rule(frame).is_none() {
                 let block = tables.block(block_key(frame) as u32);
                 cache.publish(block_key(frame), block.rows, &block.words);
             }
             let expected = row.and_then(expected).unwrap_or(Rule::of(Kind::COMPLEX));
-            proptest::prop_assert_eq!(cache.rule(frame), Some(expected), "{} at {:#x}", library, address);
+            proptest::prop_assert_eq!(
+                cache.rule(frame),
+                Some(expected),
+                "{} at {:#x}",
+                library,
+                address
+            );
             compared.set(compared.get() + 1);
             Ok(())
         });

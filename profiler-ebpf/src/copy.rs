@@ -33,7 +33,8 @@ pub extern "C" fn copy_stack(cpu: u32) -> i32 {
         return 0;
     }
     let thread_pointer: u64 = field(Task::current().0, setting!(layout.task_thread_pointer));
-    let to_top = miss.cursor.process_stack.wrapping_sub(start).min(thread_pointer.wrapping_sub(start));
+    let to_top =
+        miss.cursor.process_stack.wrapping_sub(start).min(thread_pointer.wrapping_sub(start));
     let wanted = if to_top < (MAX_PIECES - 1) * PIECE_BYTES { to_top } else { BLIND_BYTES };
     // The last eighth of the ring is kept for frames alone, which are a hundredth the size.
     let room = (setting!(ring_bytes) / 8 * 7).saturating_sub(ring_used());
@@ -66,7 +67,11 @@ pub extern "C" fn copy_piece(cpu: u32, end: u64) -> i32 {
         read_user((&raw mut (*piece).bytes).cast(), at_most::<PIECE_BYTES>(len), address)
     };
     let quietly = aya_ebpf::bindings::BPF_RB_NO_WAKEUP.into();
-    if was_read { reserved.submit(quietly) } else { reserved.discard(quietly) }
+    if was_read {
+        reserved.submit(quietly)
+    } else {
+        reserved.discard(quietly)
+    }
     scratch.miss.copy_end = address.wrapping_add(len);
     1
 }

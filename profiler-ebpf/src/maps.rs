@@ -75,8 +75,7 @@ pub struct Scratch {
     pub miss: Miss,
     pub sample: Sample,
     pub frames: [u64; FRAME_SLOTS],
-    /// Twice the size that is used, for the verifier, which bounds offset and length apart.
-    pub window: [u8; 2 * PIECE_BYTES as usize],
+    pub window: Window,
     pub recent_rules: [(Frame, Rule); RECENT_RULES],
     pub sent_cgroups: [u64; SENT_CGROUPS],
     pub cgroup_path_len: u64,
@@ -84,6 +83,11 @@ pub struct Scratch {
     pub cgroup: Cgroup,
     pub cgroup_path: [u8; CGROUP_PATH_BYTES + MAX_NAME_BYTES],
 }
+
+/// Twice the size that is used, for the verifier, which bounds offset and length apart. Copies
+/// between whole cache lines are several times faster on some processors.
+#[repr(C, align(64))]
+pub struct Window(pub [u8; 2 * PIECE_BYTES as usize]);
 
 #[inline(always)]
 pub fn scratch(cpu: u32) -> Option<&'static mut Scratch> {

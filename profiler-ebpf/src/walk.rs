@@ -10,10 +10,11 @@ use profiler_common::step::Stack;
 use crate::maps::{Cache, FRAME_SLOTS, RECENT_RULES, Scratch, scratch};
 use crate::memory::{at_most, masked, read_user};
 
-/// Two short loops verify much sooner than one long one.
+/// Short loops in global functions verify much sooner than one long loop.
 const STEPS_PER_ROUND: usize = 32;
+const STEPS_PER_RUN: usize = 8;
 /// Several frames of the usual size, and little waste beside a large one, whose bytes are cold.
-const WINDOW_BYTES: u64 = 1024;
+const WINDOW_BYTES: u64 = 2048;
 const GO_ON: i32 = 0;
 
 /// Appends user frames to the sample, from the cursor on.
@@ -43,16 +44,46 @@ pub extern "C" fn walk_round(cpu: u32) -> i32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn walk_step(cpu: u32) -> i32 {
-    match scratch(cpu).ok_or(Ending::UNFINISHED).and_then(|scratch| step(cpu, scratch)) {
+    let Some(scratch) = scratch(cpu) else { return Ending::UNFINISHED.0.into() };
+    if usize::from(scratch.sample.user_frames) < MAX_USER_FRAMES - STEPS_PER_RUN {
+        run_of_plain_steps(scratch);
+    }
+    if usize::from(scratch.sample.user_frames) >= MAX_USER_FRAMES {
+        return Ending::TOO_DEEP.0.into();
+    }
+    match step(cpu, scratch) {
         Ok(()) => GO_ON,
         Err(ending) => ending.0.into(),
     }
 }
 
+/// Takes the steps that need no call, as each return costs dearly under Spectre mitigations.
+#[inline(always)]
+fn run_of_plain_steps(scratch: &mut Scratch) {
+    for _ in 0..STEPS_PER_RUN {
+        let Some(frame) = scratch.range.frame(scratch.miss.cursor.code_address()) else { return };
+        let (known, rule) = scratch.recent_rules[recent_slot(frame)];
+        let mut window = Window::<false> { cpu: 0, scratch };
+        let is_plain = known == frame && rule.kind() == Kind::STACK_POINTER;
+        if !is_plain || scratch.miss.cursor.step(rule, &mut window).is_err() {
+            return;
+        }
+        append(scratch, frame);
+    }
+}
+
+#[inline(always)]
+fn append(scratch: &mut Scratch, frame: Frame) {
+    let depth = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
+    scratch.frames[masked::<{ FRAME_SLOTS as u64 - 1 }>(depth) as usize] = frame.0;
+    scratch.sample.user_frames = scratch.sample.user_frames.wrapping_add(1);
+    scratch.hash = mix(scratch.hash, frame.0);
+}
+
 #[inline(always)]
 fn step(cpu: u32, scratch: *mut Scratch) -> Result<(), Ending> {
     // SAFETY: as for `maps::entry`. A reference argument would tell LLVM that no call changes it.
-    let (scratch, mut window) = unsafe { (&mut *scratch, Window { cpu, scratch }) };
+    let (scratch, mut window) = unsafe { (&mut *scratch, Window::<true> { cpu, scratch }) };
     let address = scratch.miss.cursor.code_address();
     if scratch.range.frame(address).is_none() {
         find_range(cpu);
@@ -70,11 +101,7 @@ fn step(cpu: u32, scratch: *mut Scratch) -> Result<(), Ending> {
         return Err(Ending::UNFINISHED);
     }
 
-    let frame = scratch.miss.cursor.reported(frame, rule);
-    let depth = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
-    scratch.frames[masked::<{ FRAME_SLOTS as u64 - 1 }>(depth) as usize] = frame.0;
-    scratch.sample.user_frames = scratch.sample.user_frames.wrapping_add(1);
-    scratch.hash = mix(scratch.hash, frame.0);
+    append(scratch, scratch.miss.cursor.reported(frame, rule));
     scratch.miss.cursor.step(rule, &mut window)
 }
 
@@ -108,18 +135,19 @@ pub extern "C" fn find_rule(cpu: u32, frame: u64) -> i32 {
 }
 
 /// The stack, read a piece at a time: one bulk copy costs far less than a helper call per word.
-struct Window {
+struct Window<const MOVES: bool> {
     cpu: u32,
     scratch: *mut Scratch,
 }
 
-impl Stack for Window {
+impl<const MOVES: bool> Stack for Window<MOVES> {
     #[inline(always)]
     fn read(&mut self, address: u64) -> Option<u64> {
         // SAFETY: the scratch space is valid, and the mask keeps the read inside its window.
         unsafe {
             let (start, len) = ((*self.scratch).window_start, (*self.scratch).window_len);
-            if address.wrapping_sub(start) >= len && load_window(self.cpu, address) == 0 {
+            if address.wrapping_sub(start) >= len && (!MOVES || load_window(self.cpu, address) == 0)
+            {
                 return None;
             }
             let offset = masked::<{ PIECE_BYTES - 8 }>(address) as usize;
@@ -132,13 +160,13 @@ impl Stack for Window {
 #[inline(never)]
 pub extern "C" fn load_window(cpu: u32, address: u64) -> i32 {
     let Some(scratch) = scratch(cpu) else { return 0 };
-    let start = address & !7;
+    let start = address & !63;
     let offset = masked::<{ PIECE_BYTES - 8 }>(start);
     // No frame lies above where the process's stack began.
-    let below_top = scratch.miss.cursor.process_stack.wrapping_sub(start).max(8);
+    let below_top = scratch.miss.cursor.process_stack.wrapping_sub(start).wrapping_add(63) & !63;
     let len = at_most::<PIECE_BYTES>((PIECE_BYTES - offset).min(below_top).min(WINDOW_BYTES));
     // SAFETY: the window has room for any offset and length within a piece.
-    let read = unsafe { read_user(scratch.window.as_mut_ptr().add(offset as usize), len, start) };
+    let read = unsafe { read_user(scratch.window.0.as_mut_ptr().add(offset as usize), len, start) };
     (scratch.window_start, scratch.window_len) = (start, if read { len } else { 0 });
     read.into()
 }

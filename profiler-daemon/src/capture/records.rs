@@ -21,19 +21,28 @@ pub(super) fn read<'a>(
     unclaimed: &mut Vec<Piece>,
     mut take: impl FnMut(Record),
 ) {
-    let (mut pieces, mut own): (Vec<&Piece>, Vec<&Piece>) = (unclaimed.iter().collect(), Vec::new());
+    let (mut pieces, mut own): (Vec<&Piece>, Vec<&Piece>) =
+        (unclaimed.iter().collect(), Vec::new());
     let mut dispatch = |bytes: &'a [u8]| {
         match *split::<Tag>(bytes)?.0 {
-            Tag::SAMPLE => stack(bytes).map(|(sample, frames)| take(Record::Sample(sample, frames)))?,
+            Tag::SAMPLE => {
+                stack(bytes).map(|(sample, frames)| take(Record::Sample(sample, frames)))?
+            }
             Tag::PIECE => pieces.push(split(bytes)?.0),
             Tag::MISS => {
                 let (miss, rest) = split::<Miss>(bytes)?;
                 let (sample, frames) = stack(rest)?;
                 own.clear();
-                own.extend(pieces.extract_if(.., |it| it.cpu == miss.cpu).filter(|it| it.time == sample.time));
+                own.extend(
+                    pieces
+                        .extract_if(.., |it| it.cpu == miss.cpu)
+                        .filter(|it| it.time == sample.time),
+                );
                 take(Record::Miss(sample, frames, miss, &own));
             }
-            Tag::CGROUP => split(bytes).map(|(cgroup, names)| take(Record::Cgroup(cgroup, names)))?,
+            Tag::CGROUP => {
+                split(bytes).map(|(cgroup, names)| take(Record::Cgroup(cgroup, names)))?
+            }
             _ => return None,
         }
         Some(())

@@ -26,7 +26,10 @@ impl Ring {
     pub(super) fn map(map: MapData, bytes: usize) -> io::Result<Self> {
         let page = rustix::param::page_size();
         let consumer = SharedWords::map(map.fd(), page)?;
-        let producer = MmapOptions::new().offset(page as u64).len(page + 2 * bytes).map_raw_read_only(map.fd().as_fd().as_raw_fd())?;
+        let producer = MmapOptions::new()
+            .offset(page as u64)
+            .len(page + 2 * bytes)
+            .map_raw_read_only(map.fd().as_fd().as_raw_fd())?;
         Ok(Self { map, consumer, producer, bytes, unclaimed: Vec::new() })
     }
 
@@ -35,7 +38,10 @@ impl Ring {
         // SAFETY: the mapping starts with this word and ends with the data.
         let (end, data) = unsafe {
             let end = &*self.producer.as_ptr().cast::<AtomicU64>();
-            (end.load(Ordering::Acquire), self.producer.as_ptr().add(self.producer.len() - 2 * self.bytes))
+            (
+                end.load(Ordering::Acquire),
+                self.producer.as_ptr().add(self.producer.len() - 2 * self.bytes),
+            )
         };
         let mut position = self.consumer[0].load(Ordering::Relaxed);
         let next = || {
@@ -53,7 +59,10 @@ impl Ring {
                     let len = header & !BPF_RINGBUF_DISCARD_BIT;
                     position += u64::from((BPF_RINGBUF_HDR_SZ + len).next_multiple_of(8));
                     if header == len {
-                        return Some(std::slice::from_raw_parts(start.add(BPF_RINGBUF_HDR_SZ as usize), len as usize));
+                        return Some(std::slice::from_raw_parts(
+                            start.add(BPF_RINGBUF_HDR_SZ as usize),
+                            len as usize,
+                        ));
                     }
                 }
             }

@@ -194,7 +194,8 @@ impl Collector {
         self.take_records();
         // Under a tenth of one CPU, over a window long enough to tell.
         let seconds = end.saturating_sub(start) / SECOND;
-        self.is_quiet = 10 * (counts.runs - counts.out_of_scope) < seconds * u64::from(self.frequency);
+        self.is_quiet =
+            10 * (counts.runs - counts.out_of_scope) < seconds * u64::from(self.frequency);
         // The wall clock can be set back.
         self.drained.push_back(Drained { times: start.min(end - 1)..end, counts, waiters, ended });
         self.finisher.turn_over(ended);

@@ -120,7 +120,8 @@ impl Files {
                 return Some(self.touch(*id));
             }
         }
-        let is_stalled = resolution.opening_since.is_some_and(|it| clock::monotonic() - it > STALLED);
+        let is_stalled =
+            resolution.opening_since.is_some_and(|it| clock::monotonic() - it > STALLED);
         if !is_stalled && !resolution.failures.contains(&(pid, mapping.time)) {
             return None;
         }

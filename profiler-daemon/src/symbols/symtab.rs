@@ -1,6 +1,5 @@
 //! An ELF symbol table, indexed by address. This runs in a worker.
 
-use std::cmp::Reverse;
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -9,6 +8,9 @@ use object::elf::{self, FileHeader32};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
 use crate::worker::elf::{Elf, ElfAddress, Header};
+
+/// How many aliases and labels a search goes past.
+const NEIGHBOURS: usize = 24;
 
 /// The symbols stay in the mapped file: only their order is kept.
 #[derive(Default)]
@@ -53,8 +55,8 @@ impl SymbolTable {
         let symbols: &[H::Sym] = section.data_as_array(LE, data).ok()?;
         let functions = (0u32..).zip(symbols).filter(|(_, it)| match it.st_type() {
             elf::STT_FUNC | elf::STT_GNU_IFUNC => it.st_shndx(LE) != elf::SHN_UNDEF,
-            // Assembly often leaves the type out. Local ones are labels inside functions.
-            elf::STT_NOTYPE => it.st_bind() != elf::STB_LOCAL && is_code(it.st_shndx(LE)),
+            // Assembly often leaves the type out.
+            elf::STT_NOTYPE => is_code(it.st_shndx(LE)),
             _ => false,
         });
         let code = sections.iter().enumerate().filter(|(index, _)| is_code(*index as u16));
@@ -94,14 +96,25 @@ impl SymbolTable {
     pub fn find<'a>(&self, elf: &'a Elf, address: ElfAddress) -> Option<Symbol<'a>> {
         let distance = u32::try_from(address.0.checked_sub(self.base)?).ok()?;
         let before = &self.order[..self.order.partition_point(|it| it.0 <= distance)];
-        let nearest = before.last()?.0;
-        let aliases = before.iter().rev().take_while(|it| it.0 == nearest).take(16);
-        let aliases = aliases.filter_map(|&(_, index)| self.symbol(elf, index));
-        aliases.filter(|it| it.size == 0 || address.0 - it.address < it.size).min_by_key(|it| {
+        // arm64 marks code and data with symbols that start with a dollar sign.
+        let near =
+            before.iter().rev().take(NEIGHBOURS).filter_map(|&(_, index)| self.symbol(elf, index));
+        let mut near = near.filter(|it| !it.name.starts_with(b"$")).peekable();
+        let nearest = near.peek()?.address;
+        // Bare labels may lie inside a function, but a function ends the search.
+        let mut function = None;
+        let near = near.take_while(|it| {
+            function = function.or((it.size != 0).then_some(it.address));
+            function.is_none_or(|start| start == it.address)
+        });
+        let holding = near.filter(|it| {
+            if it.size == 0 { it.address == nearest } else { address.0 - it.address < it.size }
+        });
+        holding.min_by_key(|it| {
             let underscores = it.name.iter().take_while(|&&byte| byte == b'_').count();
             let is_obsolete = it.name == b"cfree";
             (
-                Reverse(it.size != 0),
+                it.size == 0,
                 it.binding == elf::STB_LOCAL,
                 is_obsolete,
                 underscores,

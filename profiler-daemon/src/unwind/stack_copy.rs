@@ -22,7 +22,8 @@ impl<'a> StackCopy<'a> {
 
     fn read_current(&self, address: u64) -> Option<u64> {
         let piece = self.pieces.get(self.current)?;
-        let bytes = piece.bytes.get(address.wrapping_sub(piece.address) as usize..piece.len as usize)?;
+        let bytes =
+            piece.bytes.get(address.wrapping_sub(piece.address) as usize..piece.len as usize)?;
         bytes.first_chunk().map(|word| u64::from_ne_bytes(*word))
     }
 }
@@ -32,7 +33,8 @@ impl Stack for StackCopy<'_> {
     fn read(&mut self, address: u64) -> Option<u64> {
         self.read_current(address).or_else(|| {
             self.was_too_short |= !self.addresses.contains(&address);
-            self.current = self.pieces.partition_point(|it| it.address <= address).checked_sub(1)?;
+            self.current =
+                self.pieces.partition_point(|it| it.address <= address).checked_sub(1)?;
             self.read_current(address)
         })
     }

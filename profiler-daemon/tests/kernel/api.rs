@@ -12,9 +12,16 @@ fn grpcurl_lists_and_calls_the_api_by_reflection() {
         sh(&format!("{} 200", portable("first")));
         assert!(sh(&format!("{GRPCURL} list")).contains("inflight.v1.ProfilerService"));
         assert!(sh(&format!("{GRPCURL} grpc.health.v1.Health/Check")).contains("SERVING"));
-        assert!(sh(&format!("{GRPCURL} inflight.v1.ProfilerService/GetStatus")).contains("\"frequency\": 997"));
-        assert!(sh(&format!("{GRPCURL} inflight.v1.ProfilerService/Query")).contains("\"first_work\""));
-        let refused = try_sh(r#"grpcurl -plaintext -d '{"matchers":[{"key":"x"}]}' unix://$PWD/s inflight.v1.ProfilerService/Query"#);
+        assert!(
+            sh(&format!("{GRPCURL} inflight.v1.ProfilerService/GetStatus"))
+                .contains("\"frequency\": 997")
+        );
+        assert!(
+            sh(&format!("{GRPCURL} inflight.v1.ProfilerService/Query")).contains("\"first_work\"")
+        );
+        let refused = try_sh(
+            r#"grpcurl -plaintext -d '{"matchers":[{"key":"x"}]}' unix://$PWD/s inflight.v1.ProfilerService/Query"#,
+        );
         assert!(stderr(&refused).contains("InvalidArgument"), "{}", stderr(&refused));
     });
 }
@@ -41,7 +48,9 @@ fn the_socket_is_private_exclusive_and_cleaned_up() {
         assert!(stderr(&try_sh("inflight status --socket s")).contains("start `inflight daemon`"));
         let daemon = Daemon::start("");
         assert_eq!(sh("stat -c %a s"), "660\n");
-        let outsider = try_sh(&format!("cp {INFLIGHT} copy; setpriv --reuid 65534 --regid 65534 --clear-groups ./copy status --socket s"));
+        let outsider = try_sh(&format!(
+            "cp {INFLIGHT} copy; setpriv --reuid 65534 --regid 65534 --clear-groups ./copy status --socket s"
+        ));
         assert!(stderr(&outsider).contains("join the socket's group"), "{}", stderr(&outsider));
         assert!(stderr(&try_sh("inflight daemon --socket s")).contains("already listening"));
         assert!(stderr(&try_sh("inflight daemon --socket copy")).contains("not a socket"));

@@ -15,9 +15,15 @@ struct Container {
 /// A container whose image holds `files`, each a source and a path.
 fn container(name: &str, files: &[(&str, &str)], command: &str) -> Container {
     let id = sh(&format!("echo $PWD/{name} | sha256sum"))[..64].to_owned();
-    sh(&format!("mkdir {name} && mount -t tmpfs none {name} && cd {name} && mkdir image upper work rootfs && runc spec"));
-    files.iter().for_each(|(source, path)| _ = sh(&format!("install -D {source} {name}/image{path}")));
-    sh(&format!("cd {name} && mount -t overlay -o lowerdir=image,upperdir=upper,workdir=work none rootfs"));
+    sh(&format!(
+        "mkdir {name} && mount -t tmpfs none {name} && cd {name} && mkdir image upper work rootfs && runc spec"
+    ));
+    files
+        .iter()
+        .for_each(|(source, path)| _ = sh(&format!("install -D {source} {name}/image{path}")));
+    sh(&format!(
+        "cd {name} && mount -t overlay -o lowerdir=image,upperdir=upper,workdir=work none rootfs"
+    ));
     let path = format!("{name}/config.json");
     let mut config: Value = serde_json::from_str(&sh(&format!("cat {path}"))).unwrap();
     config["process"] = json!({ "args": command.split(' ').collect::<Vec<_>>(), "cwd": "/", "user": { "uid": 0, "gid": 0 } });
@@ -29,7 +35,8 @@ fn container(name: &str, files: &[(&str, &str)], command: &str) -> Container {
 #[test]
 fn two_containers_with_one_path_get_their_own_names_and_ids() {
     isolated(|| {
-        let [one, two] = ["first", "second"].map(|it| container(it, &[(&portable(it), "/app")], "/app 700"));
+        let [one, two] =
+            ["first", "second"].map(|it| container(it, &[(&portable(it), "/app")], "/app 700"));
         let daemon = Daemon::start("-F 997");
         sh(&format!("{} & {}; wait", one.run, two.run));
         for (Container { id, .. }, function) in [(one, "first_work"), (two, "second_work")] {
@@ -42,9 +49,14 @@ fn two_containers_with_one_path_get_their_own_names_and_ids() {
 #[test]
 fn a_container_can_be_the_only_target() {
     isolated(|| {
-        let [one, two] = ["first", "second"].map(|it| container(it, &[(&portable(it), "/app")], "/app 500"));
+        let [one, two] =
+            ["first", "second"].map(|it| container(it, &[(&portable(it), "/app")], "/app 500"));
         let _bystander = Running::start(&portable("chain"));
-        for target in [format!("--container {}", &one.id[..12]), format!("--unit docker-{}.scope", one.id), format!("--cgroup /docker-{}.scope", one.id)] {
+        for target in [
+            format!("--container {}", &one.id[..12]),
+            format!("--unit docker-{}.scope", one.id),
+            format!("--cgroup /docker-{}.scope", one.id),
+        ] {
             let daemon = Daemon::start(&format!("-F 997 {target}"));
             sh(&format!("{} & {}; wait", one.run, two.run));
             daemon.query("").expect(100.0, &["app;*", "runc~;*", "exe;*"]);
@@ -69,7 +81,8 @@ fn two_thousand_runs_of_10_ms_in_a_container_are_whole_and_all_there() {
 fn debug_files_are_found_in_the_container_and_then_on_the_host() {
     isolated(|| {
         let program = build("first-debug", "gcc", "brief.c", "-g -static -DWORK=first_work");
-        let id = sh(&format!("strip -o app {program} && readelf -n app | sed -n 's/.*Build ID: //p'"));
+        let id =
+            sh(&format!("strip -o app {program} && readelf -n app | sed -n 's/.*Build ID: //p'"));
         let path = format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], id[2..].trim());
         let inside = container("inside", &[("app", "/app"), (&program, &path)], "/app 400");
         record(&format!("-- {}", inside.run)).only("app;*").expect(98.0, &["*;main;first_work;*"]);

@@ -19,7 +19,10 @@ fn attach(name: &str, seconds: u32) -> Folded {
 
 #[test]
 fn a_c_chain_of_26_calls_is_exact() {
-    isolated(|| attach("chain", 2).expect(99.9, &[&format!("chain;_start;__libc_start_main;~;main;{}", chain())]));
+    isolated(|| {
+        attach("chain", 2)
+            .expect(99.9, &[&format!("chain;_start;__libc_start_main;~;main;{}", chain())])
+    });
 }
 
 #[test]
@@ -30,7 +33,8 @@ fn cpp_is_exact_and_demangled_with_inlined_and_cold_code() {
 
 #[test]
 fn rust_is_exact_and_demangled_with_inlined_code() {
-    let expected = format!("orders;{MAIN};*;orders::main;orders::Book<T>::settle;orders::tally_[i]");
+    let expected =
+        format!("orders;{MAIN};*;orders::main;orders::Book<T>::settle;orders::tally_[i]");
     isolated(|| attach("orders", 2).expect(99.9, &[&expected]));
 }
 
@@ -39,7 +43,8 @@ fn a_70_20_10_split_is_reported_within_two_points() {
     isolated(|| {
         let profile = attach("split", 8);
         for (function, expected) in [("seventy", 70.0), ("twenty", 20.0), ("ten", 10.0)] {
-            let share = 100.0 * profile.count(&format!("split;{MAIN};{function};work")) as f64 / profile.total() as f64;
+            let share = 100.0 * profile.count(&format!("split;{MAIN};{function};work")) as f64
+                / profile.total() as f64;
             println!("{function}: {share:.1}%");
             assert!((share - expected).abs() <= 2.0);
         }
@@ -55,10 +60,18 @@ fn once_warm_the_kernel_finishes_the_walks() {
         let before = daemon.status();
         sleep(2.0);
         let after = daemon.status();
-        let [taken, in_kernel] = ["taken", "finished_in_kernel"].map(|it| samples(&after, it) - samples(&before, it));
-        println!("{in_kernel} of {taken} finished in the kernel\n{}", sh("inflight doctor | grep verifier"));
+        let [taken, in_kernel] =
+            ["taken", "finished_in_kernel"].map(|it| samples(&after, it) - samples(&before, it));
+        println!(
+            "{in_kernel} of {taken} finished in the kernel\n{}",
+            sh("inflight doctor | grep verifier")
+        );
         assert!(taken > 500 && in_kernel * 100 >= taken * 99);
-        daemon.query("").user().only("*;step_z").expect(100.0, &[&format!("chain;{MAIN};{}", chain())]);
+        daemon
+            .query("")
+            .user()
+            .only("*;step_z")
+            .expect(100.0, &[&format!("chain;{MAIN};{}", chain())]);
     });
 }
 
@@ -73,7 +86,8 @@ fn hard_stacks_are_whole() {
             ("vdso", "reads_clock;*"),
             ("large-frames 3", "large_frame;large_frame;large_frame;spin"),
         ] {
-            record_warm(&format!("{program} {mode}")).expect(99.9, &[&format!("unwinding;{MAIN};{pattern}")]);
+            record_warm(&format!("{program} {mode}"))
+                .expect(99.9, &[&format!("unwinding;{MAIN};{pattern}")]);
         }
     });
 }
@@ -83,9 +97,13 @@ fn stripped_go_is_named_with_inlined_calls() {
     isolated(|| {
         let program = portable("goroutines");
         let root = "goroutines;runtime.goexit;runtime.main;main.main";
-        record_warm(&format!("{program} plain")).only("*;main.inlined_[i]").expect(100.0, &[&format!("{root};main.plain;main.inlined_[i]")]);
-        let on_system_stack = record_warm(&format!("{program} systemstack")).only("*;runtime.tracebackPCs;*");
-        on_system_stack.expect(99.0, &[&format!("{root};main.onSystemStack;*;runtime.systemstack;*")]);
+        record_warm(&format!("{program} plain"))
+            .only("*;main.inlined_[i]")
+            .expect(100.0, &[&format!("{root};main.plain;main.inlined_[i]")]);
+        let on_system_stack =
+            record_warm(&format!("{program} systemstack")).only("*;runtime.tracebackPCs;*");
+        on_system_stack
+            .expect(99.0, &[&format!("{root};main.onSystemStack;*;runtime.systemstack;*")]);
     });
 }
 
@@ -94,14 +112,24 @@ fn brief_processes_are_whole_and_have_kernel_frames() {
     isolated(|| {
         let (brief, first) = (portable("brief"), portable("first"));
         let profile = record(&format!("-- sh -c '{brief} repeat 100 {first} 10 >/dev/null'"));
-        profile.user().only("*;first_work;*").expect(100.0, &[&format!("first;{MAIN};first_work;*")]);
+        profile
+            .user()
+            .only("*;first_work;*")
+            .expect(100.0, &[&format!("first;{MAIN};first_work;*")]);
         assert!(profile.count("*;bprm_execve_[k];*") > 0 && profile.count("*;do_exit_[k];*") > 0);
     });
 }
 
 fn start_pipeline(frequency: u32) -> Pipeline {
     let (selection, debug_sources) = (Selection::default(), Default::default());
-    Pipeline::start(Config { frequency, selection, history_bytes: usize::MAX, debug_sources, program: INFLIGHT.into() }).unwrap()
+    Pipeline::start(Config {
+        frequency,
+        selection,
+        history_bytes: usize::MAX,
+        debug_sources,
+        program: INFLIGHT.into(),
+    })
+    .unwrap()
 }
 
 /// An emulated CPU cannot take 10,000 samples a second.
@@ -116,11 +144,13 @@ fn program_ids() -> BTreeSet<u32> {
 #[test]
 fn the_books_balance_with_the_kernels_count_under_back_to_back_drains() {
     isolated(|| {
-        let _programs = [portable("chain"), portable("unwinding") + " paths"].map(|it| Running::start(&it));
+        let _programs =
+            [portable("chain"), portable("unwinding") + " paths"].map(|it| Running::start(&it));
         let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
         let before = program_ids();
         let pipeline = start_pipeline(high_rate());
-        let is_ours = |it: &aya::programs::ProgramInfo| !before.contains(&it.id()) && it.name() == b"sample";
+        let is_ours =
+            |it: &aya::programs::ProgramInfo| !before.contains(&it.id()) && it.name() == b"sample";
         let sampler = aya::programs::loaded_programs().flatten().find(is_ours).unwrap();
         let _keeps_it_loaded = sampler.fd().unwrap();
         for _ in 0..200 {
@@ -144,7 +174,8 @@ fn attaching_and_detaching_balances_and_leaves_nothing() {
         let _program = Running::start(&portable("chain"));
         let held = || {
             let count = |folder: &str| std::fs::read_dir(folder).unwrap().count();
-            let maps: BTreeSet<u32> = aya::maps::loaded_maps().flatten().map(|it| it.id()).collect();
+            let maps: BTreeSet<u32> =
+                aya::maps::loaded_maps().flatten().map(|it| it.id()).collect();
             let children = sh("cat /proc/$PPID/task/*/children").split_whitespace().count();
             (count("/proc/self/fd"), count("/proc/self/task"), children, maps, program_ids())
         };
@@ -163,7 +194,9 @@ fn attaching_and_detaching_balances_and_leaves_nothing() {
         assert!(taken > 0);
         wait_until(|| {
             let now = held();
-            (now.0, now.1, now.2) == (descriptors, threads, children) && now.3.is_subset(&maps) && now.4.is_subset(&programs)
+            (now.0, now.1, now.2) == (descriptors, threads, children)
+                && now.3.is_subset(&maps)
+                && now.4.is_subset(&programs)
         });
     });
 }
@@ -173,7 +206,8 @@ fn sigint_and_sigterm_lose_nothing() {
     isolated(|| {
         let program = Running::start(&portable("chain"));
         for signal in [Signal::INT, Signal::TERM] {
-            let recorder = Running::start(&format!("inflight record -o out.folded -p {}", program.pid()));
+            let recorder =
+                Running::start(&format!("inflight record -o out.folded -p {}", program.pid()));
             wait_until(|| !sh(&format!("cat /proc/{}/task/*/children", recorder.pid())).is_empty());
             let before = program.cpu_seconds();
             sleep(1.0);
@@ -182,7 +216,11 @@ fn sigint_and_sigterm_lose_nothing() {
             let output = recorder.wait();
             let total = Folded::parse(&sh("cat out.folded && rm out.folded")).total();
             assert!(output.status.success());
-            assert!(stderr(&output).contains(&format!(" {total} samples taken, {total} reported")), "{}", stderr(&output));
+            assert!(
+                stderr(&output).contains(&format!(" {total} samples taken, {total} reported")),
+                "{}",
+                stderr(&output)
+            );
             assert!(total as f64 >= 0.9 * due, "{total} of {due}");
         }
     });

@@ -13,7 +13,8 @@ fn a_deleted_or_replaced_program_keeps_its_own_names() {
         let program = Running::start("./program 60000");
         sleep(0.2);
         sh(&format!("rm program && cp {second} program"));
-        record(&format!("-d 1s -p {}", program.pid())).expect(100.0, &[&format!("program;{MAIN};first_work;*")]);
+        record(&format!("-d 1s -p {}", program.pid()))
+            .expect(100.0, &[&format!("program;{MAIN};first_work;*")]);
     });
 }
 
@@ -21,8 +22,11 @@ fn a_deleted_or_replaced_program_keeps_its_own_names() {
 fn programs_that_are_built_run_and_deleted_at_one_path_do_not_mix() {
     isolated(|| {
         let (first, second) = (portable("first"), portable("second"));
-        let run = |source, name| format!("cp {source} program; ln -s program {name}; ./{name} 150; rm program {name}");
-        let script = format!("for round in 1 2 3; do {}; {}; done", run(&first, "one"), run(&second, "two"));
+        let run = |source, name| {
+            format!("cp {source} program; ln -s program {name}; ./{name} 150; rm program {name}")
+        };
+        let script =
+            format!("for round in 1 2 3; do {}; {}; done", run(&first, "one"), run(&second, "two"));
         let profile = record(&format!("-F 499 -- sh -c '{script}'"));
         profile.only("one;*").expect(97.0, &[&format!("one;{MAIN};first_work;*")]);
         profile.only("two;*").expect(97.0, &[&format!("two;{MAIN};second_work;*")]);
@@ -32,9 +36,14 @@ fn programs_that_are_built_run_and_deleted_at_one_path_do_not_mix() {
 #[test]
 fn a_program_rewritten_in_place_never_gets_the_new_names() {
     isolated(|| {
-        let script = format!("cp {} program; ./program 300; cp {} program; ./program 300", portable("first"), portable("second"));
+        let script = format!(
+            "cp {} program; ./program 300; cp {} program; ./program 300",
+            portable("first"),
+            portable("second")
+        );
         let profile = record(&format!("-- sh -c '{script}'"));
-        let [first, second] = ["first", "second"].map(|it| profile.count(&format!("program;{MAIN};{it}_work;*")));
+        let [first, second] =
+            ["first", "second"].map(|it| profile.count(&format!("program;{MAIN};{it}_work;*")));
         assert!((250..330).contains(&second) && first <= 330, "{profile:?}");
     });
 }
@@ -42,7 +51,8 @@ fn a_program_rewritten_in_place_never_gets_the_new_names() {
 #[test]
 fn a_program_in_a_memfd_is_named() {
     isolated(|| {
-        let profile = record(&format!("-d 1s -- {} memfd {}", portable("loading"), portable("chain")));
+        let profile =
+            record(&format!("-d 1s -- {} memfd {}", portable("loading"), portable("chain")));
         profile.user().expect(99.0, &[&format!("~;{MAIN};{}", chain())]);
     });
 }
@@ -50,17 +60,32 @@ fn a_program_in_a_memfd_is_named() {
 #[test]
 fn libraries_at_one_address_do_not_mix() {
     isolated(|| {
-        let [a, b] = ["a", "b"].map(|it| build(&format!("plugin-{it}.so"), "gcc", "plugin.c", &format!("-shared -fPIC -DWORK=work_{it}")));
+        let [a, b] = ["a", "b"].map(|it| {
+            build(
+                &format!("plugin-{it}.so"),
+                "gcc",
+                "plugin.c",
+                &format!("-shared -fPIC -DWORK=work_{it}"),
+            )
+        });
         let profile = record(&format!("-d 6s -- {} plugins {a} {b}", portable("loading"))).user();
-        assert_eq!(profile.count("*;use_first;*;work_b") + profile.count("*;use_second;*;work_a"), 0, "{profile:?}");
-        profile.expect(85.0, &[&format!("loading;{MAIN};use_first;*"), &format!("loading;{MAIN};use_second;*")]);
+        assert_eq!(
+            profile.count("*;use_first;*;work_b") + profile.count("*;use_second;*;work_a"),
+            0,
+            "{profile:?}"
+        );
+        profile.expect(
+            85.0,
+            &[&format!("loading;{MAIN};use_first;*"), &format!("loading;{MAIN};use_second;*")],
+        );
     });
 }
 
 #[test]
 fn text_moved_to_anonymous_memory_is_named() {
     isolated(|| {
-        let (command, expected) = (format!("{} moved", portable("loading")), format!("loading;{MAIN};move_text;moved"));
+        let (command, expected) =
+            (format!("{} moved", portable("loading")), format!("loading;{MAIN};move_text;moved"));
         record(&format!("-d 1s -- {command}")).user().expect(99.0, &[&expected]);
         let program = Running::start(&command);
         sleep(0.2);
@@ -86,8 +111,15 @@ fn generated_code_among_60_000_mappings_stays_in_the_kernel() {
 const WITH_INLINES: &str = "*;main;shapes::Polygon<double>::Measure;shapes::Accumulate_[i]";
 
 fn strip_into_debug_file(flags: &str) -> String {
-    let program = build(&format!("shapes{}", flags.replace(['=', ',', ' '], "")), "g++", "shapes.cc", &format!("-g {flags}"));
-    sh(&format!("objcopy --only-keep-debug --compress-debug-sections {program} shapes.debug && strip -o shapes {program}"));
+    let program = build(
+        &format!("shapes{}", flags.replace(['=', ',', ' '], "")),
+        "g++",
+        "shapes.cc",
+        &format!("-g {flags}"),
+    );
+    sh(&format!(
+        "objcopy --only-keep-debug --compress-debug-sections {program} shapes.debug && strip -o shapes {program}"
+    ));
     sh("readelf -n shapes | sed -n 's/.*Build ID: //p'").trim().to_owned()
 }
 
@@ -113,7 +145,10 @@ fn the_build_id_folder_is_searched() {
     isolated(|| {
         let id = strip_into_debug_file("");
         let folder = format!("/usr/lib/debug/.build-id/{}", &id[..2]);
-        sh(&format!("mount -t tmpfs none /usr/lib/debug && mkdir -p {folder} && mv shapes.debug {folder}/{}.debug", &id[2..]));
+        sh(&format!(
+            "mount -t tmpfs none /usr/lib/debug && mkdir -p {folder} && mv shapes.debug {folder}/{}.debug",
+            &id[2..]
+        ));
         record_shapes("").expect(98.0, &[WITH_INLINES]);
     });
 }
@@ -122,7 +157,9 @@ fn the_build_id_folder_is_searched() {
 fn compressed_symbols_inside_the_file_are_read() {
     isolated(|| {
         strip_into_debug_file("");
-        sh("objcopy --strip-debug shapes.debug && xz shapes.debug && objcopy --add-section .gnu_debugdata=shapes.debug.xz shapes");
+        sh(
+            "objcopy --strip-debug shapes.debug && xz shapes.debug && objcopy --add-section .gnu_debugdata=shapes.debug.xz shapes",
+        );
         record_shapes("").expect(98.0, &["*;main;shapes::Polygon<double>::Measure"]);
     });
 }
@@ -130,7 +167,10 @@ fn compressed_symbols_inside_the_file_are_read() {
 #[test]
 fn split_dwarf_is_named_and_its_package_gives_inlined_calls() {
     isolated(|| {
-        sh(&format!("g++ -O2 -gdwarf-4 -gsplit-dwarf -o shapes {}", crate::fixtures::source("shapes.cc").display()));
+        sh(&format!(
+            "g++ -O2 -gdwarf-4 -gsplit-dwarf -o shapes {}",
+            crate::fixtures::source("shapes.cc").display()
+        ));
         record_shapes("").expect(98.0, &["*;main;shapes::Polygon<double>::Measure;*"]);
         sh("dwp -e shapes && rm *.dwo");
         record_shapes("").expect(98.0, &[WITH_INLINES]);
@@ -160,14 +200,24 @@ fn debuginfod_is_asked_only_when_configured() {
 #[test]
 fn thousands_of_programs_are_named_with_few_descriptors_and_then_let_go() {
     isolated(|| {
-        sh(&format!("mkdir many && mount -t tmpfs none many && for n in $(seq 3000); do cp {} many/p$n; done", portable("brief")));
+        sh(&format!(
+            "mkdir many && mount -t tmpfs none many && for n in $(seq 3000); do cp {} many/p$n; done",
+            portable("brief")
+        ));
         let daemon = Daemon::start_with("prlimit --nofile=1024:1024", "-F 997");
         sh("for program in many/*; do $program 3; done");
         let profile = daemon.query("");
-        let programs: std::collections::BTreeSet<_> =
-            profile.only(&format!("p~;{MAIN};work;*")).0.iter().map(|it| it.0.split(';').next().unwrap().to_owned()).collect();
+        let programs: std::collections::BTreeSet<_> = profile
+            .only(&format!("p~;{MAIN};work;*"))
+            .0
+            .iter()
+            .map(|it| it.0.split(';').next().unwrap().to_owned())
+            .collect();
         assert!(programs.len() >= 2970, "{} {:?}", programs.len(), profile.only("~;[truncated~;*"));
-        assert_eq!(profile.count("*;p~;*;main;p~;*") + profile.count("~;[truncated: file unreadable];*"), 0);
+        assert_eq!(
+            profile.count("*;p~;*;main;p~;*") + profile.count("~;[truncated: file unreadable];*"),
+            0
+        );
         wait_until(|| try_sh("umount many").status.success());
     });
 }
@@ -180,9 +230,13 @@ fn files_that_are_cut_or_garbled_under_the_workers_cost_nothing_else() {
         let library = build("plugin-debug.so", "gcc", "plugin.c", "-g -shared -fPIC");
         for round in 0..12 {
             sh(&format!("cp {library} {round}.so"));
-            let _victim = Running::start(&format!("{} plugins ./{round}.so ./{round}.so", portable("loading")));
+            let _victim = Running::start(&format!(
+                "{} plugins ./{round}.so ./{round}.so",
+                portable("loading")
+            ));
             sleep(0.01 * f64::from(round * round));
-            let garble = format!("dd if=/dev/urandom of={round}.so bs=4096 seek=2 count=2 conv=notrunc");
+            let garble =
+                format!("dd if=/dev/urandom of={round}.so bs=4096 seek=2 count=2 conv=notrunc");
             sh(&if round % 2 == 0 { garble } else { format!("truncate -s 100 {round}.so") });
         }
         sh(&format!("kill -KILL $(cat /proc/{}/task/*/children)", daemon.0.pid()));
@@ -210,7 +264,9 @@ fn a_stalled_file_system_holds_up_nobody_else() {
         let profile = daemon.query("").user();
         server.signal(Signal::CONT);
         profile.only("first;*").expect(97.0, &[&format!("first;{MAIN};first_work;*")]);
-        profile.only("stalled;*").expect(100.0, &["stalled;[truncated: file unreadable];stalled+0x~"]);
+        profile
+            .only("stalled;*")
+            .expect(100.0, &["stalled;[truncated: file unreadable];stalled+0x~"]);
         drop((stalled, daemon));
         sh("umount -l fuse");
     });
@@ -220,14 +276,22 @@ fn a_stalled_file_system_holds_up_nobody_else() {
 fn workers_have_no_privileges_yet_read_private_programs() {
     isolated(|| {
         sh(&format!("install -m 700 {} shapes", portable("shapes")));
-        let (daemon, _program) = (Daemon::start("-F 997 --process shapes"), Running::start("./shapes"));
+        let (daemon, _program) =
+            (Daemon::start("-F 997 --process shapes"), Running::start("./shapes"));
         sleep(0.5);
         daemon.query("").user().expect(98.0, &[WITH_INLINES]);
         let workers = sh(&format!("cat /proc/{}/task/*/children", daemon.0.pid()));
         assert_eq!(workers.split_whitespace().count(), 2);
         for worker in workers.split_whitespace() {
-            let status = sh(&format!("cat /proc/{worker}/status /proc/{worker}/limits | tr -s ' '"));
-            for line in ["Uid:\t65534\t65534\t65534", "CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2", "data size 1073741824"] {
+            let status =
+                sh(&format!("cat /proc/{worker}/status /proc/{worker}/limits | tr -s ' '"));
+            for line in [
+                "Uid:\t65534\t65534\t65534",
+                "CapPrm:\t0000000000000000",
+                "NoNewPrivs:\t1",
+                "Seccomp:\t2",
+                "data size 1073741824",
+            ] {
                 assert!(status.contains(line), "{line} in {status}");
             }
         }

@@ -15,9 +15,16 @@ fn a_cpu_that_goes_offline_and_returns_is_sampled_again() {
         sh("echo 0 >/sys/devices/system/cpu/cpu1/online");
         let daemon = Daemon::start("-F 199 --process chain");
         for _ in 0..2 {
-            sh("echo 0 >/sys/devices/system/cpu/cpu1/online; sleep 0.2; echo 1 >/sys/devices/system/cpu/cpu1/online");
+            sh(
+                "echo 0 >/sys/devices/system/cpu/cpu1/online; sleep 0.2; echo 1 >/sys/devices/system/cpu/cpu1/online",
+            );
             let program = Running::start(&format!("taskset 2 {}", portable("chain")));
-            wait_until(|| daemon.query(&format!("-l pid={}", program.pid())).count(&format!("chain;{MAIN};{};*", chain())) > 100);
+            wait_until(|| {
+                daemon
+                    .query(&format!("-l pid={}", program.pid()))
+                    .count(&format!("chain;{MAIN};{};*", chain()))
+                    > 100
+            });
         }
     });
 }
@@ -26,13 +33,23 @@ fn a_cpu_that_goes_offline_and_returns_is_sampled_again() {
 fn cgroups_of_both_versions_give_container_and_unit_from_a_private_namespace() {
     on_own_machine(|| {
         let id = "0123456789abcdef".repeat(4);
-        sh("mkdir v1 v2 && mount -t cgroup2 none v2 && mount -t cgroup -o pids none v1 && mkdir v2/elsewhere");
-        let enter = format!("sh -c 'echo $$ >v2/elsewhere/cgroup.procs; exec \"$@\"' sh {}", portable("in-cgroup-namespace"));
+        sh(
+            "mkdir v1 v2 && mount -t cgroup2 none v2 && mount -t cgroup -o pids none v1 && mkdir v2/elsewhere",
+        );
+        let enter = format!(
+            "sh -c 'echo $$ >v2/elsewhere/cgroup.procs; exec \"$@\"' sh {}",
+            portable("in-cgroup-namespace")
+        );
         let daemon = Daemon::start_with(&enter, "-F 499");
         for version in ["v1", "v2"] {
             let cgroup = format!("{version}/system.slice/{version}.service/{id}");
-            sh(&format!("mkdir -p {cgroup}; echo $$ >{cgroup}/cgroup.procs; exec {} 800", portable("first")));
-            daemon.query(&format!("-l unit={version}.service -l container={id}")).expect(50.0, &["*;first_work;*"]);
+            sh(&format!(
+                "mkdir -p {cgroup}; echo $$ >{cgroup}/cgroup.procs; exec {} 800",
+                portable("first")
+            ));
+            daemon
+                .query(&format!("-l unit={version}.service -l container={id}"))
+                .expect(50.0, &["*;first_work;*"]);
         }
         sh("umount v1 v2");
     });
@@ -45,7 +62,11 @@ fn kernel_threads_are_profiled_and_named_under_kptr_restrict() {
         // Workers of the kernel tear these namespaces down.
         let _load = Running::start("sh -c 'while unshare -n true; do :; done'");
         let profile = record("-F 499 -d 4s");
-        assert!(profile.count("kworker~;ret_from_fork~;*;worker_thread_[k];*") > 5, "{:?}", profile.only("kworker~;*"));
+        assert!(
+            profile.count("kworker~;ret_from_fork~;*;worker_thread_[k];*") > 5,
+            "{:?}",
+            profile.only("kworker~;*")
+        );
     });
 }
 
@@ -53,14 +74,18 @@ fn kernel_threads_are_profiled_and_named_under_kptr_restrict() {
 #[test]
 fn leaves_of_32_bit_programs_are_named_and_marked() {
     on_own_machine(|| {
-        record(&format!("-d 2s {}", portable("bare-32"))).user().expect(90.0, &["bare-32;[truncated: 32-bit process];spin"]);
+        record(&format!("-d 2s {}", portable("bare-32")))
+            .user()
+            .expect(90.0, &["bare-32;[truncated: 32-bit process];spin"]);
     });
 }
 
 #[test]
 fn lockdown_is_named_with_its_cure() {
     on_own_machine(|| {
-        sh("mount -t securityfs none /sys/kernel/security && echo confidentiality >/sys/kernel/security/lockdown");
+        sh(
+            "mount -t securityfs none /sys/kernel/security && echo confidentiality >/sys/kernel/security/lockdown",
+        );
         expect_refusal("", "locked down");
     });
 }

@@ -22,14 +22,16 @@ pub fn isolated(test: impl FnOnce()) {
     assert!(rustix::process::geteuid().is_root(), "these tests need root: run `cargo xtask test`");
     let folder = tempfile::tempdir().unwrap();
     if in_guest() || std::process::id() == 1 {
-        std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+        std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o777))
+            .unwrap();
         std::env::set_current_dir(&folder).unwrap();
         return test();
     }
     let name = std::thread::current().name().unwrap().to_owned();
     let mut again = Command::new("unshare");
     again.args(["--pid", "--kill-child", "--mount-proc"]).arg(std::env::current_exe().unwrap());
-    let output = again.args(["--exact", &name, "--nocapture"]).env_remove("SUDO_UID").output().unwrap();
+    let output =
+        again.args(["--exact", &name, "--nocapture"]).env_remove("SUDO_UID").output().unwrap();
     print!("{}{}", stdout(&output), stderr(&output));
     assert!(stdout(&output).contains("1 passed"));
 }
@@ -50,7 +52,9 @@ pub fn try_sh(script: &str) -> Output {
 fn shell(script: &str) -> Command {
     let folder = std::path::Path::new(INFLIGHT).parent().unwrap().display();
     let mut command = Command::new("sh");
-    command.args(["-c", script]).env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+    command
+        .args(["-c", script])
+        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
     command
 }
 
@@ -58,7 +62,13 @@ fn shell(script: &str) -> Command {
 #[track_caller]
 pub fn sh(script: &str) -> String {
     let output = try_sh(script);
-    assert!(output.status.success(), "{script}: {}\n{}{}", output.status, stdout(&output), stderr(&output));
+    assert!(
+        output.status.success(),
+        "{script}: {}\n{}{}",
+        output.status,
+        stdout(&output),
+        stderr(&output)
+    );
     stdout(&output)
 }
 
@@ -98,7 +108,13 @@ pub struct Running(Option<Child>);
 
 impl Running {
     pub fn start(command: &str) -> Self {
-        Self(Some(shell(&format!("exec {command}")).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()))
+        Self(Some(
+            shell(&format!("exec {command}"))
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        ))
     }
 
     pub fn pid(&self) -> u32 {
@@ -137,7 +153,8 @@ impl Daemon {
 
     /// `wrapper` is a command that execs its arguments.
     pub fn start_with(wrapper: &str, arguments: &str) -> Self {
-        let process = Running::start(&format!("{wrapper} {INFLIGHT} daemon --socket s {arguments}"));
+        let process =
+            Running::start(&format!("{wrapper} {INFLIGHT} daemon --socket s {arguments}"));
         wait_until(|| try_sh("inflight status --socket s").status.success());
         Self(process)
     }

@@ -8,7 +8,10 @@ pub fn expect_refusal(wrapper: &str, cause: &str) {
     for command in ["doctor", "record -o out.svg true"] {
         let output = try_sh(&format!("{wrapper} inflight {command}"));
         let said = stdout(&output) + &stderr(&output);
-        assert!(!output.status.success() && said.contains(cause) && said.contains("To fix it"), "{said}");
+        assert!(
+            !output.status.success() && said.contains(cause) && said.contains("To fix it"),
+            "{said}"
+        );
     }
 }
 
@@ -29,7 +32,9 @@ fn four_capabilities_are_enough() {
         let program = Running::start(&format!("setpriv --reuid 1 {}", portable("chain")));
         let limited = "setpriv --bounding-set -all,+bpf,+perfmon,+sys_ptrace,+dac_read_search";
         let printed = sh(&format!("{limited} inflight record -d 0.5 -o - -p {}", program.pid()));
-        crate::folded::Folded::parse(&printed).user().expect(98.0, &[&format!("chain;{MAIN};{}", chain())]);
+        crate::folded::Folded::parse(&printed)
+            .user()
+            .expect(98.0, &[&format!("chain;{MAIN};{}", chain())]);
     });
 }
 
@@ -41,7 +46,9 @@ fn bpf_programs_loaded_after_start_up_have_their_current_names() {
             let program = Running::start(&format!("{} bpf {name}", portable("loading")));
             sleep(0.5);
             let profile = daemon.query(&format!("-l pid={}", program.pid()));
-            let named = profile.0.iter().filter(|it| it.0.contains(";bpf_prog_") && it.0.ends_with(&format!("_{name}_[k]")));
+            let named = profile.0.iter().filter(|it| {
+                it.0.contains(";bpf_prog_") && it.0.ends_with(&format!("_{name}_[k]"))
+            });
             assert!(named.map(|it| it.1).sum::<u64>() > 100, "{profile:?}");
         }
     });

@@ -6,7 +6,8 @@ use crate::harness::*;
 
 /// Checks the profile of many runs of `first` against the CPU time that `brief repeat` printed.
 pub fn expect_brief_runs(profile: &Folded, printed: &str) {
-    let (due, found) = (printed.trim().parse::<f64>().unwrap() * 997e-6, profile.count("first;*") as f64);
+    let (due, found) =
+        (printed.trim().parse::<f64>().unwrap() * 997e-6, profile.count("first;*") as f64);
     println!("{found} samples of {due:.0} due");
     assert!((found / due - 1.0).abs() < 0.05);
     profile.user().only("first;*").expect(99.9, &["first;_start;*", "first"]);
@@ -27,19 +28,30 @@ fn programs_at_the_same_addresses_do_not_mix_through_exec_or_a_reused_pid() {
         let (first, second) = (portable("first"), portable("second"));
         // The next PID belongs to this namespace alone.
         let reuse = "echo 499 >/proc/sys/kernel/ns_last_pid";
-        let script = format!("for round in 1 2; do {reuse}; {first} 400 {second} 400; {reuse}; {second} 400 {first} 400; done");
+        let script = format!(
+            "for round in 1 2; do {reuse}; {first} 400 {second} 400; {reuse}; {second} 400 {first} 400; done"
+        );
         let daemon = Daemon::start("-F 997");
         sh(&script);
         let profile = daemon.query("-l pid=500");
-        assert_eq!(profile.count("first;*;second_work;*") + profile.count("second;*;first_work;*"), 0);
-        profile.expect(99.0, &[&format!("first;{MAIN};first_work;*"), &format!("second;{MAIN};second_work;*")]);
+        assert_eq!(
+            profile.count("first;*;second_work;*") + profile.count("second;*;first_work;*"),
+            0
+        );
+        profile.expect(
+            99.0,
+            &[&format!("first;{MAIN};first_work;*"), &format!("second;{MAIN};second_work;*")],
+        );
     });
 }
 
 #[test]
 fn a_thread_that_outlives_the_main_thread_is_whole() {
     isolated(|| {
-        let (command, expected) = (portable("unwinding") + " orphan-thread", "unwinding;__clone3;start_thread;thread_entry;spin");
+        let (command, expected) = (
+            portable("unwinding") + " orphan-thread",
+            "unwinding;clone3;start_thread;thread_entry;spin",
+        );
         record_warm(&command).expect(100.0, &[expected]);
         let program = Running::start(&command);
         sleep(0.2);
@@ -51,11 +63,17 @@ fn a_thread_that_outlives_the_main_thread_is_whole() {
 fn a_deeper_namespace_is_seen_under_our_pids_and_a_higher_one_not_at_all() {
     isolated(|| {
         let daemon = Daemon::start("-F 997");
-        let parent = Running::start(&format!("unshare --pid --fork --kill-child {}", portable("chain")));
+        let parent =
+            Running::start(&format!("unshare --pid --fork --kill-child {}", portable("chain")));
         sleep(0.5);
         let pid = sh(&format!("cat /proc/{0}/task/{0}/children", parent.pid()));
-        daemon.query(&format!("-l pid={}", pid.trim())).user().expect(98.0, &[&format!("chain;{MAIN};{}", chain())]);
-        assert!(!sh("unshare --pid --fork --mount-proc inflight record -d 0.5 -o -").contains("chain"));
+        daemon
+            .query(&format!("-l pid={}", pid.trim()))
+            .user()
+            .expect(98.0, &[&format!("chain;{MAIN};{}", chain())]);
+        assert!(
+            !sh("unshare --pid --fork --mount-proc inflight record -d 0.5 -o -").contains("chain")
+        );
     });
 }
 
@@ -66,7 +84,10 @@ fn samples_carry_their_labels() {
         let daemon = Daemon::start("-F 997");
         let program = Running::start("setpriv --reuid nobody ./worker orphan-thread");
         sleep(0.5);
-        let labels = format!("-l process=worker -l thread=helper -l user=nobody -l pid={} -l executable=$PWD/worker", program.pid());
+        let labels = format!(
+            "-l process=worker -l thread=helper -l user=nobody -l pid={} -l executable=$PWD/worker",
+            program.pid()
+        );
         daemon.query(&labels).expect(99.0, &["worker;*;thread_entry;*"]);
         assert_eq!(daemon.query("-l thread=helper -l user=root").total(), 0);
     });
@@ -75,7 +96,8 @@ fn samples_carry_their_labels() {
 #[test]
 fn what_is_not_selected_is_dropped_in_the_kernel() {
     isolated(|| {
-        let (_chain, _split) = (Running::start(&portable("chain")), Running::start(&portable("split")));
+        let (_chain, _split) =
+            (Running::start(&portable("chain")), Running::start(&portable("split")));
         let daemon = Daemon::start("-F 997 --process split");
         sleep(0.5);
         daemon.query("").expect(100.0, &["split;*"]);
@@ -88,10 +110,19 @@ fn what_is_not_selected_is_dropped_in_the_kernel() {
 fn a_pid_brings_its_descendants_old_and_new() {
     isolated(|| {
         let _bystander = Running::start(&portable("chain"));
-        let parent = Running::start(&format!("sh -c '{} 900 & sleep 1; ({} 300 &); sleep 1'", portable("first"), portable("second")));
+        let parent = Running::start(&format!(
+            "sh -c '{} 900 & sleep 1; ({} 300 &); sleep 1'",
+            portable("first"),
+            portable("second")
+        ));
         sleep(0.1);
         let profile = record(&format!("-p {}", parent.pid()));
-        assert!(profile.count("first;*") > 100 && profile.count("second;*") > 200 && profile.count("chain;*") == 0, "{profile:?}");
+        assert!(
+            profile.count("first;*") > 100
+                && profile.count("second;*") > 200
+                && profile.count("chain;*") == 0,
+            "{profile:?}"
+        );
     });
 }
 
@@ -111,6 +142,8 @@ fn samples_lost_while_the_daemon_is_stopped_are_counted_and_shown() {
         assert!(profile.count("[lost];*") > 0);
         let since = jiff::Timestamp::now();
         sleep(2.0);
-        daemon.query(&format!("--since {since} -l process=unwinding")).expect(99.0, &[&format!("unwinding;{MAIN};recurse;*")]);
+        daemon
+            .query(&format!("--since {since} -l process=unwinding"))
+            .expect(99.0, &[&format!("unwinding;{MAIN};recurse;*")]);
     });
 }

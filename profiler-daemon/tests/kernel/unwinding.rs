@@ -11,7 +11,8 @@ fn cold(command: &str) -> crate::folded::Folded {
 /// The last percent is the program's start.
 #[track_caller]
 fn expect_under_main(mode: &str, patterns: &[&str]) {
-    let patterns: Vec<String> = patterns.iter().map(|it| format!("unwinding;{MAIN};{it}")).collect();
+    let patterns: Vec<String> =
+        patterns.iter().map(|it| format!("unwinding;{MAIN};{it}")).collect();
     let profile = cold(&format!("{} {mode}", portable("unwinding")));
     profile.expect(99.0, &patterns.iter().map(String::as_str).collect::<Vec<_>>());
     assert_eq!(profile.count("~;[truncated~;*"), 0, "{:?}", profile.only("~;[truncated~;*"));
@@ -19,7 +20,13 @@ fn expect_under_main(mode: &str, patterns: &[&str]) {
 
 #[test]
 fn prologues_leaves_and_stubs_have_their_direct_caller() {
-    let patterns = ["edges", "edges;saves_registers", "edges;saves_registers;tiny", "edges;__mem~", "edges;unwinding+0x~"];
+    let patterns = [
+        "edges",
+        "edges;saves_registers",
+        "edges;saves_registers;tiny",
+        "edges;__mem~",
+        "edges;unwinding+0x~",
+    ];
     isolated(|| expect_under_main("edges", &patterns));
 }
 
@@ -30,14 +37,17 @@ fn a_last_call_does_not_run_into_the_next_function() {
 
 #[test]
 fn a_signal_handler_is_whole_from_its_first_sample() {
-    isolated(|| expect_under_main("signal", &["interrupted", "interrupted;__restore_rt;handler;spin"]));
+    isolated(|| {
+        expect_under_main("signal", &["interrupted", "interrupted;__restore_rt;handler;spin"])
+    });
 }
 
 #[test]
 fn the_vdso_is_named() {
     isolated(|| {
         let profile = cold(&format!("{} vdso", portable("unwinding")));
-        profile.expect(50.0, &[&format!("unwinding;{MAIN};reads_clock;clock_gettime;clock_gettime")]);
+        profile
+            .expect(50.0, &[&format!("unwinding;{MAIN};reads_clock;clock_gettime;clock_gettime")]);
     });
 }
 
@@ -45,9 +55,13 @@ fn the_vdso_is_named() {
 fn vfork_and_clone_are_whole_in_parent_and_child() {
     isolated(|| {
         let program = portable("unwinding");
-        cold(&format!("{program} vfork")).expect(99.0, &[&format!("unwinding;{MAIN};vforks;*"), "unwinding"]);
+        cold(&format!("{program} vfork"))
+            .expect(99.0, &[&format!("unwinding;{MAIN};vforks;*"), "unwinding"]);
         let threads = cold(&format!("{program} threads"));
-        threads.expect(99.0, &[&format!("unwinding;{MAIN};starts_threads;*"), "unwinding;__clone3;*", "unwinding"]);
+        threads.expect(
+            99.0,
+            &[&format!("unwinding;{MAIN};starts_threads;*"), "unwinding;clone3;*", "unwinding"],
+        );
     });
 }
 
@@ -73,7 +87,10 @@ fn deep_recursion_is_whole_and_deeper_recursion_is_marked() {
 
 #[test]
 fn a_fiber_is_whole_up_to_its_entry() {
-    isolated(|| cold(&format!("{} fiber", portable("unwinding"))).expect(99.0, &["unwinding;__start_context;fiber_entry;spin"]));
+    isolated(|| {
+        cold(&format!("{} fiber", portable("unwinding")))
+            .expect(99.0, &["unwinding;__start_context;fiber_entry;spin"])
+    });
 }
 
 #[test]
@@ -88,7 +105,11 @@ fn every_way_of_building_gives_the_same_stack() {
             ("no-pie", "gcc", "-no-pie"),
             ("gold", "gcc", "-fuse-ld=gold"),
             ("lld", "clang-22", "-fuse-ld=lld"),
-            ("two-texts", "gcc", "-ffunction-sections -Wl,--unique=.text.step_m,--section-start=.text.step_m=0x900000"),
+            (
+                "two-texts",
+                "gcc",
+                "-ffunction-sections -Wl,--unique=.text.step_m,--section-start=.text.step_m=0x900000",
+            ),
             ("no-index", "gcc", "-Wl,--no-eh-frame-hdr"),
             ("debug-frame", "gcc", &format!("-g -gz {untabled}")),
             ("pointers", "gcc", &format!("-fno-omit-frame-pointer {untabled}")),
@@ -104,12 +125,23 @@ fn every_way_of_building_gives_the_same_stack() {
 #[test]
 fn musl_and_lld_describe_no_stubs_yet_stacks_are_whole() {
     isolated(|| {
-        for (name, compiler, flags) in [("hard-musl", "musl-gcc", "-fno-builtin"), ("hard-lld", "clang-22", "-fno-builtin -fuse-ld=lld")] {
+        for (name, compiler, flags) in [
+            ("hard-musl", "musl-gcc", "-fno-builtin"),
+            ("hard-lld", "clang-22", "-fno-builtin -fuse-ld=lld"),
+        ] {
             let program = build(name, compiler, "unwinding.c", flags);
-            for (mode, pattern) in [("edges", "*;main;edges;*"), ("signal", "*;main;interrupted;*"), ("orphan-thread", "*;thread_entry;spin")] {
+            for (mode, pattern) in [
+                ("edges", "*;main;edges;*"),
+                ("signal", "*;main;interrupted;*"),
+                ("orphan-thread", "*;thread_entry;spin"),
+            ] {
                 let profile = cold(&format!("{program} {mode}"));
                 profile.expect(99.0, &[pattern]);
-                assert!(profile.count("~;[truncated~;*") <= 1, "{:?}", profile.only("~;[truncated~;*"));
+                assert!(
+                    profile.count("~;[truncated~;*") <= 1,
+                    "{:?}",
+                    profile.only("~;[truncated~;*")
+                );
             }
         }
     });
@@ -118,7 +150,8 @@ fn musl_and_lld_describe_no_stubs_yet_stacks_are_whole() {
 #[test]
 fn a_stripped_programs_samples_merge_by_function() {
     isolated(|| {
-        let profile = cold(&portable("chain-stripped")).only(&format!("*;{}", ["chain-stripped+0x~"; 27].join(";")));
+        let profile = cold(&portable("chain-stripped"))
+            .only(&format!("*;{}", ["chain-stripped+0x~"; 27].join(";")));
         let distinct: std::collections::BTreeSet<_> = profile.0.iter().map(|it| &it.0).collect();
         assert!(profile.total() > 500 && distinct.len() == 1, "{profile:?}");
     });
@@ -129,7 +162,8 @@ fn none_of_65_536_paths_is_mixed_with_another() {
     isolated(|| {
         let profile = record(&format!("-F 10000 -d 6s -- {} paths", portable("unwinding"))).user();
         let turns = profile.0.iter().filter_map(|(stack, _)| stack.split_once("many_paths;left;"));
-        let paths: std::collections::BTreeSet<&str> = turns.map(|it| it.1).filter(|it| it.split(';').count() == 17).collect();
+        let paths: std::collections::BTreeSet<&str> =
+            turns.map(|it| it.1).filter(|it| it.split(';').count() == 17).collect();
         assert!(paths.len() > 20_000, "{}", paths.len());
         assert!(paths.iter().all(|path| path.matches("right").count() % 2 == 0));
     });
@@ -142,8 +176,12 @@ fn go_is_whole_through_c_and_through_stack_growth() {
             let profile = record_warm(&format!("{} cgo", build(name, "go", "goroutines", flags)));
             profile.expect(95.0, &["~;runtime.goexit;runtime.main;main.main;main.callC;*;runtime.cgocall;runtime.asmcgocall;*"]);
         }
-        let growing = record_warm(&format!("{} growth", portable("goroutines"))).only("*;runtime.copystack;*");
-        growing.expect(98.0, &["goroutines;runtime.goexit;*;main.grow;*;runtime.morestack;runtime.newstack;*"]);
+        let growing = record_warm(&format!("{} growth", portable("goroutines")))
+            .only("*;runtime.copystack;*");
+        growing.expect(
+            98.0,
+            &["goroutines;runtime.goexit;*;main.grow;*;runtime.morestack;runtime.newstack;*"],
+        );
     });
 }
 
@@ -153,8 +191,10 @@ fn assembly_is_whole_or_else_marked() {
     isolated(|| {
         let program = build("assembly", "gcc", "assembly.c", "");
         for function in ["by_expression", "by_register", "undescribed"] {
-            record_warm(&format!("{program} {function}")).expect(100.0, &[&format!("assembly;{MAIN};{function};spin")]);
+            record_warm(&format!("{program} {function}"))
+                .expect(100.0, &[&format!("assembly;{MAIN};{function};spin")]);
         }
-        cold(&format!("{program} unknowable")).expect(99.0, &["assembly;[truncated: no unwind information];unknowable;spin"]);
+        cold(&format!("{program} unknowable"))
+            .expect(99.0, &["assembly;[truncated: no unwind information];unknowable;spin"]);
     });
 }

@@ -7,7 +7,12 @@ use std::process::Command;
 pub const PORTABLE: &[(&str, &str, &str, &str)] = &[
     ("chain", "gcc", "chain.c", ""),
     ("chain-stripped", "gcc", "chain.c", "-s"),
-    ("bare-32", "x86_64-linux-gnu-gcc", "bare.c", "-m32 -static -nostdlib -fno-pie -Wl,--entry=start"),
+    (
+        "bare-32",
+        "x86_64-linux-gnu-gcc",
+        "bare.c",
+        "-m32 -static -nostdlib -fno-pie -Wl,--entry=start",
+    ),
     ("in-cgroup-namespace", "gcc", "in_cgroup_namespace.c", ""),
     ("split", "gcc", "split.c", ""),
     ("shapes", "g++", "shapes.cc", "-g"),
@@ -31,10 +36,16 @@ pub fn portable(name: &str) -> String {
 
 /// With `-O2` and no frame pointers, unless `flags` say otherwise.
 pub fn build(name: &str, compiler: &str, source_name: &str, flags: &str) -> String {
-    let folder = std::env::var("INFLIGHT_FIXTURES").unwrap_or(format!("{}/fixtures", env!("CARGO_TARGET_TMPDIR")));
+    let folder = std::env::var("INFLIGHT_FIXTURES")
+        .unwrap_or(format!("{}/fixtures", env!("CARGO_TARGET_TMPDIR")));
     let (path, source) = (format!("{folder}/{name}"), source(source_name));
     let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
-    let inputs = [source.clone(), source.join("main.go"), self::source("spin.h"), self::source("../support/fixtures.rs")];
+    let inputs = [
+        source.clone(),
+        source.join("main.go"),
+        self::source("spin.h"),
+        self::source("../support/fixtures.rs"),
+    ];
     if modified(path.as_ref()) > inputs.iter().map(|it| modified(it)).max().flatten() {
         return path;
     }
@@ -42,7 +53,11 @@ pub fn build(name: &str, compiler: &str, source_name: &str, flags: &str) -> Stri
     let draft = format!("{path}.{}", std::process::id());
     let arch = std::env::var("INFLIGHT_FIXTURE_ARCH").unwrap_or(std::env::consts::ARCH.into());
     let gnu = |tool: &str| format!("{arch}-linux-gnu-{tool}");
-    let mut command = Command::new(if matches!(compiler, "gcc" | "g++") { gnu(compiler) } else { compiler.into() });
+    let mut command = Command::new(if matches!(compiler, "gcc" | "g++") {
+        gnu(compiler)
+    } else {
+        compiler.into()
+    });
     match compiler {
         "go" => command
             .args(["build", "-buildvcs=false", "-ldflags=-s -w", "-o", &draft])
@@ -51,15 +66,24 @@ pub fn build(name: &str, compiler: &str, source_name: &str, flags: &str) -> Stri
             .current_dir(source),
         "rustc" => command
             .args(["--edition=2024", "-O", "-Cforce-frame-pointers=no", "-o", &draft])
-            .args([format!("--target={arch}-unknown-linux-gnu"), format!("-Clinker={}", gnu("gcc"))])
+            .args([
+                format!("--target={arch}-unknown-linux-gnu"),
+                format!("-Clinker={}", gnu("gcc")),
+            ])
             .arg(source),
         _ => command
             .args(["-O2", "-fomit-frame-pointer", "-o", &draft])
             // Signed return addresses, where the processor has them.
-            .args((arch == "aarch64" && !compiler.starts_with("x86")).then_some("-mbranch-protection=standard"))
+            .args(
+                (arch == "aarch64" && !compiler.starts_with("x86"))
+                    .then_some("-mbranch-protection=standard"),
+            )
             .arg(source),
     };
-    let output = command.args(flags.split_whitespace()).output().unwrap_or_else(|error| panic!("{compiler}: {error}"));
+    let output = command
+        .args(flags.split_whitespace())
+        .output()
+        .unwrap_or_else(|error| panic!("{compiler}: {error}"));
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     std::fs::rename(draft, &path).unwrap();
     path

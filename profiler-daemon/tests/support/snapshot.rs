@@ -30,7 +30,8 @@ pub struct Snapshot {
 fn registers(task: u32) -> Option<Registers> {
     // The kernel's user_regs_struct starts as its pt_regs does.
     let mut words = [0u64; 64];
-    let mut buffer = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
+    let mut buffer =
+        libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
     // SAFETY: the only pointer is to `buffer`, which describes `words`.
     let read = unsafe {
         if libc::ptrace(libc::PTRACE_SEIZE, task, 0usize, 0usize) != 0 {
@@ -38,7 +39,8 @@ fn registers(task: u32) -> Option<Registers> {
         }
         libc::ptrace(libc::PTRACE_INTERRUPT, task, 0usize, 0usize);
         libc::waitpid(task as i32, std::ptr::null_mut(), libc::__WALL);
-        let read = libc::ptrace(libc::PTRACE_GETREGSET, task, libc::NT_PRSTATUS as usize, &raw mut buffer);
+        let read =
+            libc::ptrace(libc::PTRACE_GETREGSET, task, libc::NT_PRSTATUS as usize, &raw mut buffer);
         libc::ptrace(libc::PTRACE_DETACH, task, 0usize, 0usize);
         read
     };
@@ -52,7 +54,8 @@ impl Snapshot {
         let memory = File::open(format!("/proc/{task}/mem")).ok()?;
         let maps = procfs::Snapshot::read(task, process_stack)?;
         let sp = registers.0[arch::SP];
-        let (stack, _) = maps.mappings().find(|(it, _)| (it.start..it.start + it.len).contains(&sp))?;
+        let (stack, _) =
+            maps.mappings().find(|(it, _)| (it.start..it.start + it.len).contains(&sp))?;
         let start = (sp - arch::RED_ZONE) / PIECE_BYTES * PIECE_BYTES;
         let end = (stack.start + stack.len).min(start + MAX_STACK);
         let pieces = (start..end).step_by(PIECE_BYTES as usize).filter_map(|address| {
@@ -61,7 +64,11 @@ impl Snapshot {
         });
         let mappings = maps.mappings().filter(|it| it.1).map(|(it, _)| {
             let is_file = it.inode.number != 0 || it.path == b"[vdso]";
-            (it.start..it.start + it.len, it.offset, if is_file { String::from_utf8_lossy(it.path).into() } else { String::new() })
+            (
+                it.start..it.start + it.len,
+                it.offset,
+                if is_file { String::from_utf8_lossy(it.path).into() } else { String::new() },
+            )
         });
         let cursor = Cursor::new(&registers, process_stack, address_mask());
         let miss = Miss { copy_start: start, copy_end: end, cursor, registers, ..Miss::zeroed() };
@@ -70,10 +77,16 @@ impl Snapshot {
 
     /// An address as a file and an offset.
     pub fn describe(&self, address: u64) -> String {
-        let Some((addresses, offset, path)) = self.mappings.iter().find(|it| it.0.contains(&address)) else {
+        let Some((addresses, offset, path)) =
+            self.mappings.iter().find(|it| it.0.contains(&address))
+        else {
             return format!("unmapped:{address:#x}");
         };
-        format!("{}+{:#x}", path.rsplit('/').next().unwrap_or_default(), address - addresses.start + offset)
+        format!(
+            "{}+{:#x}",
+            path.rsplit('/').next().unwrap_or_default(),
+            address - addresses.start + offset
+        )
     }
 }
 
@@ -91,7 +104,14 @@ pub struct Replayer {
 impl Default for Replayer {
     fn default() -> Self {
         let cache = UnwindCache::new(Chunks::private(8).unwrap());
-        Self { cache, ids: HashMap::new(), tables: vec![], mappings: vec![], full_rule: None, ranges: vec![] }
+        Self {
+            cache,
+            ids: HashMap::new(),
+            tables: vec![],
+            mappings: vec![],
+            full_rule: None,
+            ranges: vec![],
+        }
     }
 }
 
@@ -101,12 +121,18 @@ impl Replayer {
         (self.mappings, self.ranges) = (snapshot.mappings.clone(), Vec::new());
         let mut walk = Walk { miss: snapshot.miss, frames: Vec::new(), kernel_frames: 0 };
         let pieces: Vec<&Piece> = snapshot.pieces.iter().collect();
-        let Progress::Done(ending) = walk.advance(self, &mut StackCopy::new(&snapshot.miss, &pieces)) else {
+        let Progress::Done(ending) =
+            walk.advance(self, &mut StackCopy::new(&snapshot.miss, &pieces))
+        else {
             panic!("nothing is ever pending here");
         };
         let address = |frame: &Frame| {
-            let mut addresses = self.ranges.iter().map(|range| (range, frame.0.wrapping_sub(range.bias)));
-            addresses.find(|(range, address)| address.wrapping_sub(range.start) <= range.len).unwrap().1
+            let mut addresses =
+                self.ranges.iter().map(|range| (range, frame.0.wrapping_sub(range.bias)));
+            addresses
+                .find(|(range, address)| address.wrapping_sub(range.start) <= range.len)
+                .unwrap()
+                .1
         };
         (walk.frames.iter().map(address).collect(), ending)
     }
@@ -128,7 +154,9 @@ fn open(path: &str) -> File {
 
 impl Source for Replayer {
     fn range(&mut self, address: u64, _: bool) -> Lookup<Range> {
-        let Some((addresses, offset, path)) = self.mappings.iter().find(|it| it.0.contains(&address)) else {
+        let Some((addresses, offset, path)) =
+            self.mappings.iter().find(|it| it.0.contains(&address))
+        else {
             return Lookup::Fails(Ending::UNKNOWN_CODE);
         };
         let first = if path.is_empty() {

@@ -42,6 +42,7 @@ enum Effect {
     ClobberFp,
     ClobberSp,
     Call,
+    TakeAddress,
     Syscall,
     Test,
     Return,
@@ -52,8 +53,14 @@ struct Step {
     address: u64,
     effect: Effect,
     falls_through: bool,
-    /// Of a direct jump or call.
+    /// Of a direct jump or call, or the address that is taken.
     target: Option<u64>,
+}
+
+impl Step {
+    fn enters_target(&self) -> bool {
+        matches!(self.effect, Effect::Call | Effect::TakeAddress)
+    }
 }
 
 fn effect(it: &Instruction, factory: &mut iced_x86::InstructionInfoFactory) -> Effect {
@@ -84,6 +91,9 @@ fn effect(it: &Instruction, factory: &mut iced_x86::InstructionInfoFactory) -> E
         (Mnemonic::Mov, None, Some(RBP)) => displaced(0, RSP).map(Effect::SaveFp),
         (Mnemonic::Mov, Some(RBP), None) => displaced(1, RSP).map(Effect::RestoreFp),
         (Mnemonic::Xor, Some(EBP | RBP), _) if to == from => Some(Effect::ZeroFp),
+        (Mnemonic::Lea, Some(to), _) if it.is_ip_rel_memory_operand() && to != RBP => {
+            Some(Effect::TakeAddress)
+        }
         (Mnemonic::Leave, ..) => Some(Effect::Leave),
         (Mnemonic::Call, ..) => Some(Effect::Call),
         (Mnemonic::Syscall, ..) => Some(Effect::Syscall),
@@ -120,11 +130,17 @@ fn decode(code: &[u8], start: u64) -> Vec<Step> {
                 | FlowControl::Return
                 | FlowControl::Exception
         );
+        let effect = effect(&it, &mut factory);
+        let target = if effect == Effect::TakeAddress {
+            it.ip_rel_memory_address()
+        } else {
+            it.near_branch_target()
+        };
         Step {
             address: it.ip(),
-            effect: effect(&it, &mut factory),
+            effect,
             falls_through: !stops && !matches!(it.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3),
-            target: Some(it.near_branch_target()).filter(|&target| target != 0),
+            target: Some(target).filter(|&target| target != 0),
         }
     });
     steps.collect()
@@ -218,7 +234,7 @@ impl Flow {
 
     fn jump_from(&self, index: usize) -> Option<usize> {
         let step = &self.steps[index];
-        self.index_of(step.target.filter(|_| step.effect != Effect::Call)?)
+        self.index_of(step.target.filter(|_| !step.enters_target())?)
     }
 
     fn carry_backwards(&mut self) {
@@ -265,9 +281,9 @@ impl Flow {
         }
     }
 
-    /// Instructions that are called, or that set a frame pointer up.
+    /// Instructions that are called, have their address taken, or set a frame pointer up.
     fn entries(&self) -> Vec<usize> {
-        let called = self.steps.iter().filter(|step| step.effect == Effect::Call);
+        let called = self.steps.iter().filter(|step| step.enters_target());
         let prologues = self.steps.windows(2).enumerate().filter_map(|(index, pair)| {
             ([pair[0].effect, pair[1].effect] == [Effect::PushFp, Effect::FpFromSp(0)])
                 .then_some(index)
