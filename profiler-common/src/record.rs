@@ -102,6 +102,13 @@ pub struct Sample {
     pub needs_selected_cgroup: u8,
 }
 
+impl Sample {
+    #[inline(always)]
+    pub const fn frame_count(&self) -> u64 {
+        self.kernel_frames as u64 + self.user_frames as u64
+    }
+}
+
 /// What the daemon needs to finish a walk.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -68,6 +68,8 @@ pub struct Scratch {
     /// The mapping of the last frame, which most often holds the next one too.
     pub range: Range,
     pub hash: u64,
+    /// How many of `frames` the last walk left.
+    pub last_depth: u64,
     /// `window` holds these addresses of the stack, each at its offset in its piece.
     pub window_start: u64,
     pub window_len: u64,

@@ -127,6 +127,7 @@ pub extern "C" fn walk_user_stack(cpu: u32) -> i32 {
     (scratch.range.len, scratch.window_len) = (0, 0);
     let ending = if scratch.mappings == 0 { Ending::UNFINISHED } else { walk::walk(cpu) };
     scratch.sample.ending = ending;
+    scratch.last_depth = scratch.sample.frame_count();
     scratch.sample.chain_steps = scratch.miss.cursor.chain_steps as u16;
     0
 }

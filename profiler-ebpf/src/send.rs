@@ -29,7 +29,7 @@ pub fn output(record: *mut u8, len: u64, urgent: bool) -> bool {
 
 #[inline(always)]
 fn frame_bytes(scratch: &Scratch) -> u64 {
-    let count = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
+    let count = scratch.sample.frame_count();
     8 * masked::<{ FRAME_SLOTS as u64 - 1 }>(count)
 }
 

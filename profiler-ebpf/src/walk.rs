@@ -12,14 +12,15 @@ use crate::memory::{at_most, masked, read_user};
 
 /// Short loops in global functions verify much sooner than one long loop.
 const STEPS_PER_ROUND: usize = 32;
-const STEPS_PER_RUN: usize = 8;
 /// Several frames of the usual size, and little waste beside a large one, whose bytes are cold.
 const WINDOW_BYTES: u64 = 2048;
+const PREFETCHED_RULES: u64 = 48;
 const GO_ON: i32 = 0;
 
 /// Appends user frames to the sample, from the cursor on.
 #[inline(always)]
 pub fn walk(cpu: u32) -> Ending {
+    prefetch_rules(cpu);
     for _ in 0..MAX_USER_FRAMES / STEPS_PER_ROUND {
         let ending = walk_round(cpu);
         if ending != GO_ON {
@@ -27,6 +28,22 @@ pub fn walk(cpu: u32) -> Ending {
         }
     }
     Ending::TOO_DEEP
+}
+
+/// Touches the rules of the last stack's outer frames, which this one most likely shares. They
+/// have left the CPU's caches since, and here their loads overlap, where a walk's wait in turn.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn prefetch_rules(cpu: u32) -> i32 {
+    let Some(scratch) = scratch(cpu) else { return 0 };
+    let first = scratch.last_depth.saturating_sub(PREFETCHED_RULES);
+    for index in 0..PREFETCHED_RULES {
+        let frame = scratch.frames
+            [masked::<{ FRAME_SLOTS as u64 - 1 }>(first.wrapping_add(index)) as usize];
+        // SAFETY: the reference is valid. The read is volatile because its value is not used.
+        unsafe { core::ptr::read_volatile(&scratch.recent_rules[recent_slot(Frame(frame))].1.0) };
+    }
+    0
 }
 
 #[unsafe(no_mangle)]
@@ -44,37 +61,15 @@ pub extern "C" fn walk_round(cpu: u32) -> i32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn walk_step(cpu: u32) -> i32 {
-    let Some(scratch) = scratch(cpu) else { return Ending::UNFINISHED.0.into() };
-    if usize::from(scratch.sample.user_frames) < MAX_USER_FRAMES - STEPS_PER_RUN {
-        run_of_plain_steps(scratch);
-    }
-    if usize::from(scratch.sample.user_frames) >= MAX_USER_FRAMES {
-        return Ending::TOO_DEEP.0.into();
-    }
-    match step(cpu, scratch) {
+    match scratch(cpu).ok_or(Ending::UNFINISHED).and_then(|scratch| step(cpu, scratch)) {
         Ok(()) => GO_ON,
         Err(ending) => ending.0.into(),
     }
 }
 
-/// Takes the steps that need no call, as each return costs dearly under Spectre mitigations.
-#[inline(always)]
-fn run_of_plain_steps(scratch: &mut Scratch) {
-    for _ in 0..STEPS_PER_RUN {
-        let Some(frame) = scratch.range.frame(scratch.miss.cursor.code_address()) else { return };
-        let (known, rule) = scratch.recent_rules[recent_slot(frame)];
-        let mut window = Window::<false> { cpu: 0, scratch };
-        let is_plain = known == frame && rule.kind() == Kind::STACK_POINTER;
-        if !is_plain || scratch.miss.cursor.step(rule, &mut window).is_err() {
-            return;
-        }
-        append(scratch, frame);
-    }
-}
-
 #[inline(always)]
 fn append(scratch: &mut Scratch, frame: Frame) {
-    let depth = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
+    let depth = scratch.sample.frame_count();
     scratch.frames[masked::<{ FRAME_SLOTS as u64 - 1 }>(depth) as usize] = frame.0;
     scratch.sample.user_frames = scratch.sample.user_frames.wrapping_add(1);
     scratch.hash = mix(scratch.hash, frame.0);
@@ -83,7 +78,7 @@ fn append(scratch: &mut Scratch, frame: Frame) {
 #[inline(always)]
 fn step(cpu: u32, scratch: *mut Scratch) -> Result<(), Ending> {
     // SAFETY: as for `maps::entry`. A reference argument would tell LLVM that no call changes it.
-    let (scratch, mut window) = unsafe { (&mut *scratch, Window::<true> { cpu, scratch }) };
+    let (scratch, mut window) = unsafe { (&mut *scratch, Window { cpu, scratch }) };
     let address = scratch.miss.cursor.code_address();
     if scratch.range.frame(address).is_none() {
         find_range(cpu);
@@ -135,19 +130,18 @@ pub extern "C" fn find_rule(cpu: u32, frame: u64) -> i32 {
 }
 
 /// The stack, read a piece at a time: one bulk copy costs far less than a helper call per word.
-struct Window<const MOVES: bool> {
+struct Window {
     cpu: u32,
     scratch: *mut Scratch,
 }
 
-impl<const MOVES: bool> Stack for Window<MOVES> {
+impl Stack for Window {
     #[inline(always)]
     fn read(&mut self, address: u64) -> Option<u64> {
         // SAFETY: the scratch space is valid, and the mask keeps the read inside its window.
         unsafe {
             let (start, len) = ((*self.scratch).window_start, (*self.scratch).window_len);
-            if address.wrapping_sub(start) >= len && (!MOVES || load_window(self.cpu, address) == 0)
-            {
+            if address.wrapping_sub(start) >= len && load_window(self.cpu, address) == 0 {
                 return None;
             }
             let offset = masked::<{ PIECE_BYTES - 8 }>(address) as usize;
