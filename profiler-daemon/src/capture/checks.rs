@@ -68,7 +68,7 @@ fn problem(cause: impl AsRef<str>, cure: impl AsRef<str>) -> anyhow::Error {
 pub(super) fn with_cure(error: anyhow::Error) -> anyhow::Error {
     let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
     let cure = match code {
-        Some(libc::EPERM) if getrlimit(Resource::Memlock).current.is_some() => {
+        Some(libc::EPERM) if maps_are_limited() => {
             "raise the limit on locked memory (ulimit -l unlimited). In a container, also allow \
              bpf and perf_event_open in its seccomp profile, and do not use a user namespace"
         }
@@ -82,6 +82,11 @@ pub(super) fn with_cure(error: anyhow::Error) -> anyhow::Error {
         _ => "please report this, with the output of `uname -a`",
     };
     problem(format!("{error:#}"), cure)
+}
+
+fn maps_are_limited() -> bool {
+    let version = parse_version(&rustix::system::uname().release().to_string_lossy());
+    version < [5, 11, 0] && getrlimit(Resource::Memlock).current.is_some()
 }
 
 fn parse_version(text: &str) -> Version {

@@ -60,7 +60,7 @@ impl SidebandRing {
         let mut attr = perf_event_attr {
             config: abi::PERF_COUNT_SW_DUMMY.into(),
             sample_type: abi::PERF_SAMPLE_TIME.into(),
-            read_format: abi::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
+            read_format: abi::PERF_FORMAT_TOTAL_TIME_RUNNING.into(),
             clockid: libc::CLOCK_MONOTONIC,
             ..Default::default()
         };

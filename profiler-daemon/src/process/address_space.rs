@@ -96,7 +96,8 @@ impl AddressSpace {
 
     /// Whether the addresses of `mapping` have lately held other code.
     pub fn was_reused(&self, mapping: &Mapping) -> bool {
-        self.replaced.iter().any(|(old, _)| old.start < mapping.end && mapping.start < old.end)
+        let overlaps = |old: &Mapping| old.start < mapping.end && mapping.start < old.end;
+        self.replaced.iter().any(|(old, _)| overlaps(old) && !old.agrees_with(mapping))
     }
 
     /// Adds a mapping, and says whether it took the place of different code.

@@ -16,9 +16,28 @@ pub struct Binary {
     /// As its process saw it.
     pub path: Box<Path>,
     /// Absent if the file could not be opened.
-    pub content: Option<(OwnedFd, Stamp)>,
+    pub content: Option<Content>,
     /// The root directory of its process, where that is not the daemon's.
     pub root: Option<Arc<OwnedFd>>,
+}
+
+pub struct Content {
+    /// The file, or a copy of it.
+    pub readable: OwnedFd,
+    /// The file itself where that is a copy, held so that closing it cannot block.
+    pub(super) original: Option<OwnedFd>,
+    pub(super) stamp: Stamp,
+}
+
+impl Content {
+    fn is_intact(&self) -> bool {
+        Stamp::of(self.original.as_ref().unwrap_or(&self.readable).as_fd()) == Some(self.stamp)
+    }
+
+    /// The stamp that `readable` has for as long as it holds this version.
+    pub fn readable_stamp(&self) -> Option<Stamp> {
+        if self.original.is_some() { Stamp::of(self.readable.as_fd()) } else { Some(self.stamp) }
+    }
 }
 
 /// Tells a version of a file's content from every other, while the file is held open.
@@ -55,6 +74,6 @@ pub(super) fn cached_status(file: BorrowedFd) -> Option<Statx> {
 impl Binary {
     /// Whether it was opened and has not been written to since.
     pub fn is_intact(&self) -> bool {
-        self.content.as_ref().is_some_and(|(file, stamp)| Stamp::of(file.as_fd()) == Some(*stamp))
+        self.content.as_ref().is_some_and(Content::is_intact)
     }
 }

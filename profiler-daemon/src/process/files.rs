@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use profiler_common::frame::FileId;
 use rustix::process::{Resource, getrlimit};
 
+use super::binary::Content;
 use super::jobs::{Jobs, Waker};
 use super::open::{self, Opened, Wanted};
 use super::{Binaries, Binary, MappedFile, Mapping, Stamp};
@@ -193,17 +194,14 @@ impl Files {
         let Some((file, mapping)) = self.opening.remove(&outcome.ticket) else { return };
         let mut resolution = file.resolution.borrow_mut();
         resolution.opening_since = None;
-        let Some(Opened { file: descriptor, stamp, unchanged_since }) = outcome.opened else {
+        let Some(Opened { content, unchanged_since }) = outcome.opened else {
             log::debug!("cannot open {:?} of process {}", file.path, mapping.0);
             resolution.failures.truncate(REMEMBERED_FAILURES);
             return resolution.failures.push_front(mapping);
         };
-        let id = match self.by_stamp.get(&stamp) {
-            Some(&id) => {
-                self.discard(descriptor);
-                self.touch(id)
-            }
-            None => self.add(&file, Some((descriptor, stamp)), outcome.root),
+        let id = match self.by_stamp.get(&content.stamp) {
+            Some(&id) => self.touch(id),
+            None => self.add(&file, Some(content), outcome.root),
         };
         resolution.opened = Some((id, unchanged_since..=clock::monotonic()));
     }
@@ -211,14 +209,14 @@ impl Files {
     fn add(
         &mut self,
         file: &MappedFile,
-        content: Option<(OwnedFd, Stamp)>,
+        content: Option<Content>,
         root: Option<Arc<OwnedFd>>,
     ) -> FileId {
         self.last_id += 1;
         assert!(self.last_id < FileId::LIMIT, "a billion files have been opened");
         let id = FileId(self.last_id);
         let mut idle_limit = IDLE;
-        if let Some((_, stamp)) = &content {
+        if let Some(Content { stamp, .. }) = &content {
             self.by_stamp.insert(*stamp, id);
             if Some(stamp.device) == self.root_device || file.inode.number == 0 {
                 idle_limit = IDLE_ON_ROOT;
@@ -261,12 +259,8 @@ impl Files {
             self.by_stamp.retain(|_, id| self.entries.contains_key(id));
             let binaries = Arc::make_mut(&mut self.binaries);
             let closed: Vec<_> = released.iter().filter_map(|id| binaries.remove(id)).collect();
-            self.discard(closed);
+            // The last close of a deleted file waits for the disk.
+            self.jobs.start(move |_| drop(closed));
         }
-    }
-
-    /// Closing a file can block too.
-    fn discard(&self, files: impl Send + 'static) {
-        self.jobs.start(move |_| drop(files));
     }
 }

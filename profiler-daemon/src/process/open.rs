@@ -4,14 +4,14 @@
 //! is opened for reading only once it is known to be a regular one.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Statx};
 
-use super::binary::{Stamp, cached_status};
+use super::binary::{Content, Stamp, cached_status};
 use super::files::Requester;
 use super::procfs;
 use crate::capture::sideband::Inode;
@@ -21,6 +21,10 @@ pub const VDSO: &str = "[vdso]";
 /// File systems on which `stat` gives another device than a mapping does.
 const OVERLAYFS: u32 = 0x794c_7630;
 const BTRFS: u32 = 0x9123_683e;
+const FUSE: u32 = 0x6573_5546;
+const MAX_COPY_BYTES: u64 = 1 << 30;
+/// On disk as a rule, unlike `/tmp`.
+const SCRATCH_FOLDER: &str = "/var/tmp";
 
 /// The file behind one mapping.
 pub(super) struct Wanted {
@@ -31,8 +35,7 @@ pub(super) struct Wanted {
 }
 
 pub(super) struct Opened {
-    pub file: OwnedFd,
-    pub stamp: Stamp,
+    pub content: Content,
     /// Its content is what any mapping made since this time would show.
     pub unchanged_since: u64,
 }
@@ -46,22 +49,39 @@ fn locate_in(root: BorrowedFd, path: &Path) -> Option<OwnedFd> {
     fs::openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve).ok()
 }
 
-fn open_located(located: &OwnedFd) -> Option<(OwnedFd, Statx)> {
+/// An unlinked file for bytes that should be page cache and not heap.
+pub fn scratch_file() -> io::Result<File> {
+    tempfile::tempfile_in(SCRATCH_FOLDER)
+}
+
+fn file_system(located: &OwnedFd) -> u32 {
+    fs::fstatfs(located).map_or(0, |it| it.f_type as u32)
+}
+
+fn open_located(located: OwnedFd) -> Option<(Content, Statx)> {
     let status = cached_status(located.as_fd())?;
     if FileType::from_raw_mode(status.stx_mode.into()) != FileType::RegularFile {
         return None;
     }
     // Not blocking, or another process's lease could hold the call for 45 s.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let file = fs::open(format!("/proc/self/fd/{}", located.as_raw_fd()), flags, Mode::empty());
-    file.ok().map(|file| (file, status))
+    let file =
+        fs::open(format!("/proc/self/fd/{}", located.as_raw_fd()), flags, Mode::empty()).ok()?;
+    let mut content = Content { readable: file, original: None, stamp: Stamp::from(&status) };
+    // Its server can stall every read and close, in workers too, so only this thread touches it.
+    if file_system(&located) == FUSE {
+        let mut copy = scratch_file().ok().filter(|_| status.stx_size <= MAX_COPY_BYTES)?;
+        io::copy(&mut File::from(content.readable).take(status.stx_size), &mut copy).ok()?;
+        (content.readable, content.original) = (copy.into(), Some(located));
+    }
+    Some((content, status))
 }
 
 /// Opens a regular file, as a process with this root directory would. `None` is the daemon's root.
 pub fn regular_file(root: Option<BorrowedFd>, path: &Path) -> Option<OwnedFd> {
     let own = locate("/")?;
     let located = locate_in(root.unwrap_or(own.as_fd()), path)?;
-    open_located(&located).map(|(file, _)| file)
+    open_located(located).map(|(content, _)| content.readable)
 }
 
 /// The root directory of the process or, if it has gone, of one that shares its mounts.
@@ -94,7 +114,7 @@ pub(super) fn mapped_file(
     let through_process = [requester.tid, requester.pid].into_iter().flat_map(|task| {
         [format!("/proc/{task}/map_files/{start:x}-{end:x}"), format!("/proc/{task}/exe")]
     });
-    if let Some(opened) = through_process.filter_map(locate).find_map(|it| verified(wanted, &it)) {
+    if let Some(opened) = through_process.filter_map(locate).find_map(|it| verified(wanted, it)) {
         return Some(Opened {
             unchanged_since: opened.unchanged_since.min(wanted.mapped_at),
             ..opened
@@ -107,28 +127,23 @@ pub(super) fn mapped_file(
     // Inode numbers are reused, so a file that is newer than the mapping is another file. One
     // from `/proc` has no time, but its process has just been seen holding the inode.
     by_path
-        .filter_map(|located| verified(wanted, &located))
+        .filter_map(|located| verified(wanted, located))
         .find(|opened| wanted.mapped_at == 0 || opened.unchanged_since <= wanted.mapped_at)
         .map(|it| Opened { unchanged_since: it.unchanged_since.min(wanted.mapped_at), ..it })
 }
 
-fn verified(wanted: &Wanted, located: &OwnedFd) -> Option<Opened> {
+fn verified(wanted: &Wanted, located: OwnedFd) -> Option<Opened> {
     let status = cached_status(located.as_fd())?;
     let same_device =
         (status.stx_dev_major, status.stx_dev_minor) == (wanted.inode.major, wanted.inode.minor);
-    let is_layered =
-        || fs::fstatfs(located).is_ok_and(|it| matches!(it.f_type as u32, OVERLAYFS | BTRFS));
+    let is_layered = || matches!(file_system(&located), OVERLAYFS | BTRFS);
     if status.stx_ino != wanted.inode.number || !(same_device || is_layered()) {
         return None;
     }
-    let (file, status) = open_located(located)?;
+    let (content, status) = open_located(located)?;
     let changed = (status.stx_ctime.tv_sec as u64).saturating_mul(clock::SECOND);
     let changed = changed.min(u64::MAX / 2) + u64::from(status.stx_ctime.tv_nsec);
-    Some(Opened {
-        file,
-        stamp: Stamp::from(&status),
-        unchanged_since: clock::to_monotonic(changed),
-    })
+    Some(Opened { content, unchanged_since: clock::to_monotonic(changed) })
 }
 
 fn vdso(wanted: &Wanted) -> Option<Opened> {
@@ -136,5 +151,7 @@ fn vdso(wanted: &Wanted) -> Option<Opened> {
     u32::try_from(wanted.addresses.0).err()?;
     let mut file = File::from(fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
     file.write_all(procfs::vdso()?).ok()?;
-    Some(Opened { stamp: Stamp::of(file.as_fd())?, file: file.into(), unchanged_since: 0 })
+    let content =
+        Content { stamp: Stamp::of(file.as_fd())?, readable: file.into(), original: None };
+    Some(Opened { content, unchanged_since: 0 })
 }

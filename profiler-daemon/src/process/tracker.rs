@@ -44,8 +44,6 @@ pub struct Image {
     pub is_partial: bool,
     born: u64,
     loaded_at: u64,
-    /// When the kernel was last asked whether it lives.
-    probed_at: u64,
     /// The image that had its PID before.
     previous: Option<ImageRef>,
 }
@@ -68,7 +66,7 @@ pub struct Tracker {
     files: HashTable<Rc<MappedFile>>,
     hasher: RandomState,
     /// Processes with something to forget, once the samples from before that time are in.
-    exits: Vec<(u32, u64)>,
+    exits: HashMap<u32, u64>,
     successions: Vec<(u32, u64)>,
     with_past: Vec<u32>,
     jobs: Jobs<(u64, Option<(u32, Snapshot)>)>,
@@ -85,7 +83,7 @@ impl Tracker {
             images: HashMap::default(),
             files: HashTable::new(),
             hasher: RandomState::default(),
-            exits: Vec::new(),
+            exits: HashMap::default(),
             successions: Vec::new(),
             with_past: Vec::new(),
             jobs: Jobs::new(waker),
@@ -105,20 +103,21 @@ impl Tracker {
                         (parent.space.clone(), parent.executable.clone());
                     child.is_partial = parent.is_partial;
                 }
+                self.with_past.extend(child.space.has_past().then_some(pid));
                 self.succeed(pid, time, child);
             }
             Event::Exec { pid } => {
                 let parent = self.images.get(&pid).map_or(0, |it| it.borrow().parent);
                 self.succeed(pid, time, Image { parent, ..Image::default() });
             }
-            Event::Exit { pid } => self.exits.push((pid, time)),
+            Event::Exit { pid } => _ = self.exits.insert(pid, time),
             Event::Mmap { pid, mmap } => self.map(pid, time, &mmap),
             Event::Gap => {
                 log::debug!("side-band records were lost");
                 self.lost_track = true;
                 for pid in self.images.keys().copied().collect::<Vec<_>>() {
                     self.succeed(pid, time, Image { is_partial: true, ..Image::default() });
-                    self.exits.push((pid, time));
+                    self.exits.insert(pid, time);
                 }
             }
         }
@@ -293,23 +292,23 @@ impl Tracker {
             let Some(image) = self.images.get(pid) else { return false };
             Rc::make_mut(&mut image.borrow_mut().space).forget_before(time.saturating_sub(PAST))
         });
-        self.exits.retain_mut(|(pid, at)| {
-            let Some(image) = self.images.get(pid) else { return false };
+        self.exits.retain(|pid, at| {
+            let Some(image) = self.images.get(pid).cloned() else { return false };
+            let mut image = image.borrow_mut();
             if *at >= time {
                 return true;
             }
-            if image.borrow().has_ended {
-                // Several exit records can stand for one PID, so go by the last look at it.
-                if image.borrow().probed_at < time {
-                    self.images.remove(pid);
-                }
-                return self.images.contains_key(pid);
+            // One of which nothing is known is as good as absent.
+            if image.has_ended
+                || (image.is_partial && image.process_key == 0 && image.previous.is_none())
+            {
+                self.images.remove(pid);
+                return false;
             }
             // An exit record may be of the main thread alone, so ask. What has gone by now may
             // have samples that are not placed yet, so it stays for one more round.
             let error = Pid::from_raw(*pid as i32).and_then(|pid| test_kill_process(pid).err());
-            let mut image = image.borrow_mut();
-            (image.has_ended, image.probed_at) = (error == Some(rustix::io::Errno::SRCH), now);
+            image.has_ended = error == Some(rustix::io::Errno::SRCH);
             *at = if image.has_ended { now } else { now + PAST };
             true
         });

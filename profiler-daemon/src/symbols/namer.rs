@@ -12,15 +12,13 @@ use super::names::{Answer, Description, Named, Names, Question};
 use crate::capture::{KernelNames, KernelSymbol};
 use crate::clock::SECOND;
 use crate::lock;
-use crate::process::{Binaries, Binary};
+use crate::process::{Binaries, Binary, open};
 use crate::profile::{Dictionary, Line, Location, LocationKind, StringId};
 use crate::worker::{Client, Failure};
 
 /// For one question. The first about a file with a gigabyte of DWARF takes seconds.
 const DEADLINE: u64 = 15 * SECOND;
 const OFFSETS_PER_QUESTION: usize = 1024;
-/// On disk as a rule, unlike `/tmp`.
-const SCRATCH_FOLDER: &str = "/var/tmp";
 const UNNAMED: u32 = u32::MAX;
 
 pub struct Namer {
@@ -248,7 +246,7 @@ impl Namer {
             tell(Question::UsePackage, &[package.as_fd()])?;
         }
         if description.is_compressed
-            && let Ok(scratch) = tempfile::tempfile_in(SCRATCH_FOLDER)
+            && let Ok(scratch) = open::scratch_file()
         {
             tell(Question::Inflate, &[scratch.as_fd()])?;
         }

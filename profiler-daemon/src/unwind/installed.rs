@@ -26,6 +26,8 @@ struct Process {
     image: ImageRef,
     ranges: Vec<Range>,
     last_sampled: u64,
+    /// Whether code was replaced after it was installed. The loader overlaps mappings before that.
+    has_swapped: bool,
 }
 
 #[derive(Default)]
@@ -52,20 +54,22 @@ impl Installed {
     ) {
         let state = image.borrow();
         let mappings = state.space.mappings();
-        // Where code has just been replaced, it may be again, and only the daemon knows when.
-        let settled = mappings.filter(|mapping| !state.space.was_reused(mapping));
+        let key = state.process_key;
+        let has_swapped = self.processes.get(&key).is_some_and(|it| it.has_swapped);
+        // A process that has swapped code may again, and only the daemon knows when.
+        let settled = mappings.filter(|mapping| !(has_swapped && state.space.was_reused(mapping)));
         let ranges = settled.filter_map(|mapping| match &mapping.file {
             Some(file) => files.known(file, mapping, pid).map(|id| mapping.range(Some(id))),
             None => Some(mapping.range(None)),
         });
         let ranges: Vec<Range> = ranges.take(UnwindCache::MAX_WORDS / 3).collect();
-        let key = state.process_key;
         let is_current = self.processes.get(&key).is_some_and(|it| it.ranges == ranges);
-        if !ranges.is_empty() && !(is_current && cache.contains(key)) {
+        if !(ranges.is_empty() || is_current && cache.contains(key)) {
             cache.share();
             cache.publish(key, ranges.len() as u32, bytemuck::cast_slice(&ranges));
             let last_sampled = clock::monotonic();
-            self.processes.insert(key, Process { image: image.clone(), ranges, last_sampled });
+            self.processes
+                .insert(key, Process { image: image.clone(), ranges, last_sampled, has_swapped });
         }
     }
 
@@ -77,7 +81,8 @@ impl Installed {
 
     /// Takes a process out if the kernel has its old code at these addresses.
     pub fn remap(&mut self, remap: &Remap, cache: &mut UnwindCache) {
-        let Some(process) = self.processes.get(&remap.process_key) else { return };
+        let Some(process) = self.processes.get_mut(&remap.process_key) else { return };
+        process.has_swapped = true;
         cache.unpublish(remap.process_key);
         let times = remap.time..clock::monotonic() + IN_FLIGHT;
         self.stale.extend(process.ranges.iter().filter_map(|range| {

@@ -36,6 +36,9 @@ pub fn running() -> MutexGuard<'static, Vec<u32>> {
 #[derive(Debug)]
 pub struct Failure(pub FileId);
 
+/// A file, and the answer about it, which is `None` if the file cannot be read.
+type Reply<S> = (FileId, Option<<S as Service>::Answer>);
+
 pub struct Client<S: Service> {
     program: PathBuf,
     deadline: u64,
@@ -93,8 +96,9 @@ impl<S: Service> Client<S> {
         }
         let Some(process) = &mut self.process else { return };
         let handed = binary.content.as_ref().filter(|_| process.has_file.insert(binary.id));
-        let files: Vec<_> = attached.iter().copied().chain(handed.map(|it| it.0.as_fd())).collect();
-        let stamp = handed.map(|it| it.1);
+        let files: Vec<_> =
+            attached.iter().copied().chain(handed.map(|it| it.readable.as_fd())).collect();
+        let stamp = handed.and_then(|it| it.readable_stamp());
         let request =
             Request { file: binary.id.0, stamp, forget: Vec::new(), question: Some(question) };
         process.send(&request, &files);
@@ -116,8 +120,8 @@ impl<S: Service> Client<S> {
         }
     }
 
-    /// The answer to the oldest question if it has come. Its inner `None` is an unreadable file.
-    pub fn try_answer(&mut self) -> Result<Option<(FileId, Option<S::Answer>)>, Failure> {
+    /// The answer to the oldest question if it has come.
+    pub fn try_answer(&mut self) -> Result<Option<Reply<S>>, Failure> {
         let Some(&file) = self.asked.front() else {
             // A worker that dies while idle would keep its poller awake.
             if self.process.as_mut().is_some_and(Process::has_died) {

@@ -176,7 +176,7 @@ fn attaching_and_detaching_balances_and_leaves_nothing() {
             let count = |folder: &str| std::fs::read_dir(folder).unwrap().count();
             let maps: BTreeSet<u32> =
                 aya::maps::loaded_maps().flatten().map(|it| it.id()).collect();
-            let children = sh("cat /proc/$PPID/task/*/children").split_whitespace().count();
+            let children = children(std::process::id()).split_whitespace().count();
             (count("/proc/self/fd"), count("/proc/self/task"), children, maps, program_ids())
         };
         // Earlier tests' maps may still be on their way out.
@@ -208,7 +208,7 @@ fn sigint_and_sigterm_lose_nothing() {
         for signal in [Signal::INT, Signal::TERM] {
             let recorder =
                 Running::start(&format!("inflight record -o out.folded -p {}", program.pid()));
-            wait_until(|| !sh(&format!("cat /proc/{}/task/*/children", recorder.pid())).is_empty());
+            wait_until(|| !children(recorder.pid()).is_empty());
             let before = program.cpu_seconds();
             sleep(1.0);
             let due = (program.cpu_seconds() - before) * 997.0;

@@ -239,7 +239,7 @@ fn files_that_are_cut_or_garbled_under_the_workers_cost_nothing_else() {
                 format!("dd if=/dev/urandom of={round}.so bs=4096 seek=2 count=2 conv=notrunc");
             sh(&if round % 2 == 0 { garble } else { format!("truncate -s 100 {round}.so") });
         }
-        sh(&format!("kill -KILL $(cat /proc/{}/task/*/children)", daemon.0.pid()));
+        sh(&format!("kill -KILL {}", children(daemon.0.pid())));
         sleep(0.2);
         sh(&format!("{} 300", portable("first")));
         let profile = daemon.query("").user();
@@ -273,6 +273,26 @@ fn a_stalled_file_system_holds_up_nobody_else() {
 }
 
 #[test]
+fn a_file_system_that_stalls_later_holds_up_no_worker() {
+    isolated(|| {
+        sh(&format!("mkdir real fuse && cp {} real/stalled", portable("chain")));
+        let server = Running::start("bindfs -f real fuse");
+        wait_until(|| std::path::Path::new("fuse/stalled").exists());
+        let (daemon, stalled) = (Daemon::start("-F 499"), Running::start("fuse/stalled"));
+        sleep(0.5);
+        server.signal(Signal::STOP);
+        sh(&format!("kill -KILL {}", children(daemon.0.pid())));
+        sh(&format!("sleep 0.1; {} 600", portable("first")));
+        let profile = daemon.query("").user();
+        server.signal(Signal::CONT);
+        profile.only("first;*").expect(97.0, &[&format!("first;{MAIN};first_work;*")]);
+        profile.only("stalled;*").expect(97.0, &[&format!("stalled;{MAIN};{}", chain())]);
+        drop((stalled, daemon));
+        sh("umount -l fuse");
+    });
+}
+
+#[test]
 fn workers_have_no_privileges_yet_read_private_programs() {
     isolated(|| {
         sh(&format!("install -m 700 {} shapes", portable("shapes")));
@@ -280,7 +300,7 @@ fn workers_have_no_privileges_yet_read_private_programs() {
             (Daemon::start("-F 997 --process shapes"), Running::start("./shapes"));
         sleep(0.5);
         daemon.query("").user().expect(98.0, &[WITH_INLINES]);
-        let workers = sh(&format!("cat /proc/{}/task/*/children", daemon.0.pid()));
+        let workers = children(daemon.0.pid());
         assert_eq!(workers.split_whitespace().count(), 2);
         for worker in workers.split_whitespace() {
             let status =

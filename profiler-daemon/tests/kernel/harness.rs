@@ -90,6 +90,12 @@ pub fn record_warm(command: &str) -> Folded {
     daemon.query(&format!("--since {since} -l pid={}", program.pid())).user()
 }
 
+/// Their PIDs, parted by spaces.
+pub fn children(pid: u32) -> String {
+    let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    tasks.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok()).collect()
+}
+
 pub fn sleep(seconds: f64) {
     std::thread::sleep(Duration::from_secs_f64(seconds));
 }

@@ -66,7 +66,7 @@ fn a_deeper_namespace_is_seen_under_our_pids_and_a_higher_one_not_at_all() {
         let parent =
             Running::start(&format!("unshare --pid --fork --kill-child {}", portable("chain")));
         sleep(0.5);
-        let pid = sh(&format!("cat /proc/{0}/task/{0}/children", parent.pid()));
+        let pid = children(parent.pid());
         daemon
             .query(&format!("-l pid={}", pid.trim()))
             .user()

@@ -94,7 +94,7 @@ impl GoTable {
         let text = Some(text).filter(|&it| it != 0).or_else(|| word(22));
         let text = text.or_else(|| elf.section(".text").map(|it| Elf::addresses_of(it).start))?;
         // The fields before `gofunc` have changed, but it still follows `rodata`.
-        let rodata = elf.section(".rodata").map(|it| Elf::addresses_of(it));
+        let rodata = elf.section(".rodata").map(Elf::addresses_of);
         let is_rodata = |index: &usize| {
             word(*index).zip(rodata.as_ref()).is_some_and(|(it, all)| all.contains(&it))
         };
