@@ -23,7 +23,7 @@ pub const DEADLINE: u64 = 5 * SECOND;
 const MAX_UNANSWERED: usize = 16;
 const MAX_PER_QUESTION: usize = 64;
 /// Hot code lies together, and a round trip to the worker costs as much as converting this much.
-const FILL_BYTES: u64 = 8 * BLOCK_BYTES as u64;
+const FILL_BYTES: u64 = 4 * BLOCK_BYTES as u64;
 const MAX_FULL_RULES: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

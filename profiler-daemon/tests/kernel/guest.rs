@@ -18,6 +18,8 @@ fn a_cpu_that_goes_offline_and_returns_is_sampled_again() {
             sh(
                 "echo 0 >/sys/devices/system/cpu/cpu1/online; sleep 0.2; echo 1 >/sys/devices/system/cpu/cpu1/online",
             );
+            // Older kernels take a moment to let tasks on to it.
+            wait_until(|| try_sh("taskset 2 true").status.success());
             let program = Running::start(&format!("taskset 2 {}", portable("chain")));
             wait_until(|| {
                 daemon
