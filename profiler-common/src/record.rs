@@ -118,6 +118,9 @@ pub struct Miss {
     /// The addresses that the kernel tried to copy.
     pub copy_start: u64,
     pub copy_end: u64,
+    /// Those between that it left out.
+    pub copy_pauses: u64,
+    pub copy_resumes: u64,
     /// The first frame that the record lacks.
     pub cursor: Cursor,
     /// As the sample found them.

@@ -10,6 +10,10 @@ use crate::task::Task;
 
 /// A stack whose top is known and within this many pieces is copied whole.
 const MAX_PIECES: u64 = 64;
+/// One with a farther top mostly has a giant frame in the middle, as rustc has. Its ends will do.
+const FAR_TOP: u64 = 64 << 20;
+const INNER_BYTES: u64 = 96 << 10;
+const OUTER_BYTES: u64 = 64 << 10;
 /// Of any other, such as a fiber's or a goroutine's, this much.
 const BLIND_BYTES: u64 = 32 << 10;
 /// A miss this near the leaf takes the leaf's stack along, so that the daemon can recover every
@@ -25,7 +29,7 @@ pub extern "C" fn copy_stack(cpu: u32) -> i32 {
     let (leaf_sp, sp) = (miss.registers.0[arch::SP], miss.cursor.sp);
     let from = if sp.wrapping_sub(leaf_sp) < REPLAY_BYTES { leaf_sp } else { sp };
     let start = from.wrapping_sub(RED_ZONE) & !7;
-    (miss.copy_start, miss.copy_end) = (start, start);
+    (miss.copy_start, miss.copy_end, miss.copy_pauses, miss.copy_resumes) = (start, start, 0, 0);
 
     // Above the process's first frame lie its arguments and environment, which are secret.
     // Above a thread's first frame lies its control block.
@@ -35,10 +39,27 @@ pub extern "C" fn copy_stack(cpu: u32) -> i32 {
     let thread_pointer: u64 = field(Task::current().0, setting!(layout.task_thread_pointer));
     let to_top =
         miss.cursor.process_stack.wrapping_sub(start).min(thread_pointer.wrapping_sub(start));
-    let wanted = if to_top < (MAX_PIECES - 1) * PIECE_BYTES { to_top } else { BLIND_BYTES };
+    if to_top >= FAR_TOP {
+        copy_part(cpu, BLIND_BYTES);
+    } else if to_top < (MAX_PIECES - 1) * PIECE_BYTES {
+        copy_part(cpu, to_top);
+    } else {
+        copy_part(cpu, INNER_BYTES);
+        miss.copy_resumes = start.wrapping_add(to_top - OUTER_BYTES) & !7;
+        miss.copy_pauses = core::mem::replace(&mut miss.copy_end, miss.copy_resumes);
+        copy_part(cpu, OUTER_BYTES);
+    }
+    0
+}
+
+/// Sends this many bytes from the end of the copy on, if there is room.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn copy_part(cpu: u32, len: u64) -> i32 {
+    let Some(scratch) = scratch(cpu) else { return 0 };
     // The last eighth of the ring is kept for frames alone, which are a hundredth the size.
     let room = (setting!(ring_bytes) / 8 * 7).saturating_sub(ring_used());
-    let end = start.wrapping_add(wanted.min(room) & !7);
+    let end = scratch.miss.copy_end.wrapping_add(len.min(room) & !7);
     for _ in 0..MAX_PIECES {
         if copy_piece(cpu, end) == 0 {
             break;

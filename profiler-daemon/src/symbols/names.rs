@@ -19,6 +19,7 @@ use crate::worker::{self, Service};
 
 /// Longer names are cut.
 const MAX_NAME_BYTES: usize = 16 << 10;
+const MAX_UNDESCRIBED_FUNCTION: u64 = 64;
 /// A file with no build ID is hashed by its size and this much of each end.
 const HASHED_BYTES: usize = 1 << 20;
 
@@ -213,7 +214,10 @@ impl Names {
         {
             Some(name) => name,
             None => {
-                unnamed = format!("+{:#x}", earliest());
+                // A long stretch with no unwind entries holds many functions, which must not merge.
+                let is_bounded = address.0.wrapping_sub(earliest()) < MAX_UNDESCRIBED_FUNCTION
+                    || self.cfi.function_at(&self.elf, address).is_some();
+                unnamed = format!("+{:#x}", if is_bounded { earliest() } else { address.0 });
                 unnamed.as_bytes()
             }
         };

@@ -42,6 +42,7 @@ pub struct Rules {
     wanted: HashSet<Want>,
     queued: Vec<Want>,
     unreadable: HashSet<FileId>,
+    costly: HashSet<FileId>,
 }
 
 impl Rules {
@@ -53,6 +54,7 @@ impl Rules {
             wanted: HashSet::default(),
             queued: Vec::new(),
             unreadable: HashSet::default(),
+            costly: HashSet::default(),
         }
     }
 
@@ -67,8 +69,10 @@ impl Rules {
     #[cold]
     fn want_block(&mut self, frame: Frame) -> Lookup<Rule> {
         let first = frame.0 & !(FILL_BYTES - 1);
+        let is_costly =
+            matches!(frame.place(), Place::File(file, _) if self.costly.contains(&file));
         for block in (first..first + FILL_BYTES).step_by(BLOCK_BYTES as usize) {
-            if block != block_key(frame) && !self.cache.contains(block) {
+            if !is_costly && block != block_key(frame) && !self.cache.contains(block) {
                 self.want::<()>(Frame(block), false);
             }
         }
@@ -151,6 +155,7 @@ impl Rules {
 
     fn accept(&mut self, file: FileId, answer: Answer) {
         let frame = |offset| Frame::in_file(file, FileOffset(offset));
+        self.costly.extend(answer.is_costly.then_some(file));
         // The worker has parsed a hostile file, so it is believed only about what it was asked.
         for (offset, mut block) in answer.blocks {
             if block.words.len() > UnwindCache::MAX_WORDS {
@@ -180,6 +185,7 @@ impl Rules {
     /// Lets go of every file that is no longer among `binaries`.
     pub fn retain(&mut self, binaries: &Binaries) {
         self.worker.forget(|file| !binaries.contains_key(&file));
+        self.costly.retain(|file| binaries.contains_key(file));
         self.unreadable.retain(|file| binaries.contains_key(file));
     }
 }

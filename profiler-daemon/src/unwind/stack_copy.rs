@@ -9,6 +9,7 @@ pub struct StackCopy<'a> {
     /// Lowest first, with holes where the stack could not be read.
     pieces: &'a [&'a Piece],
     addresses: Range<u64>,
+    left_out: Range<u64>,
     /// The piece of the last read, which the next is mostly in too.
     current: usize,
     /// Whether a read has failed for lying outside the copy.
@@ -17,7 +18,13 @@ pub struct StackCopy<'a> {
 
 impl<'a> StackCopy<'a> {
     pub fn new(miss: &Miss, pieces: &'a [&'a Piece]) -> Self {
-        Self { pieces, addresses: miss.copy_start..miss.copy_end, current: 0, was_too_short: false }
+        Self {
+            pieces,
+            addresses: miss.copy_start..miss.copy_end,
+            left_out: miss.copy_pauses..miss.copy_resumes,
+            current: 0,
+            was_too_short: false,
+        }
     }
 
     fn read_current(&self, address: u64) -> Option<u64> {
@@ -32,7 +39,8 @@ impl Stack for StackCopy<'_> {
     #[inline]
     fn read(&mut self, address: u64) -> Option<u64> {
         self.read_current(address).or_else(|| {
-            self.was_too_short |= !self.addresses.contains(&address);
+            self.was_too_short |=
+                !self.addresses.contains(&address) || self.left_out.contains(&address);
             self.current =
                 self.pieces.partition_point(|it| it.address <= address).checked_sub(1)?;
             self.read_current(address)

@@ -86,6 +86,11 @@ fn deep_recursion_is_whole_and_deeper_recursion_is_marked() {
 }
 
 #[test]
+fn a_giant_frame_is_whole_from_its_first_sample() {
+    isolated(|| expect_under_main("giant-frame", &["giant_frame;spin"]));
+}
+
+#[test]
 fn a_fiber_is_whole_up_to_its_entry() {
     isolated(|| {
         cold(&format!("{} fiber", portable("unwinding")))

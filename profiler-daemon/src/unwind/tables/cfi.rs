@@ -96,6 +96,12 @@ impl Cfi {
         cfi
     }
 
+    /// Whether it is too small to describe most of the code. A tenth of its size is usual.
+    pub(super) fn is_scant(&self, elf: &Elf) -> bool {
+        let code = elf.segments.iter().filter(|it| it.is_code).map(|it| it.len).max().unwrap_or(0);
+        ((self.eh_frame.1.len() + self.debug_frame.len()) as u64) < code / 100
+    }
+
     fn sections<'a>(&'a self, elf: &'a Elf) -> Sections<'a> {
         let mut eh_frame = EhFrame::new(&elf.data()[self.eh_frame.1.clone()], LittleEndian);
         let mut debug_frame = DebugFrame::new(&self.debug_frame, LittleEndian);

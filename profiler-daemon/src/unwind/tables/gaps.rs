@@ -12,7 +12,7 @@ use super::Rows;
 use crate::worker::elf::Elf;
 
 /// How far outside the wanted addresses the functions that cross their edges are followed.
-const MARGIN: u64 = 8 << 10;
+const MARGIN: u64 = 3 << 10;
 const STUB_BYTES: u64 = 16;
 
 #[cfg(target_arch = "x86_64")]
@@ -105,7 +105,7 @@ fn append_functions(code: &[u8], start: u64, rows: &mut Rows) {
     #[cfg(not(target_arch = "x86_64"))]
     let mut inferred = vec![(start, Rule::of(Kind::UNDESCRIBED))];
     // A handler returns to the trampoline's first byte, so the byte before it gets its rule too.
-    if let Some(at) = code.windows(SIGRETURN.len()).position(|bytes| bytes == SIGRETURN) {
+    if let Some(at) = memchr::memmem::find(code, SIGRETURN) {
         let trampoline =
             (start + at as u64).saturating_sub(1)..start + (at + SIGRETURN.len()) as u64;
         let after =

@@ -65,6 +65,25 @@ impl Step {
 
 fn effect(it: &Instruction, factory: &mut iced_x86::InstructionInfoFactory) -> Effect {
     use Register::{EBP, RBP, RSP};
+    let is_watched = |operand| matches!(it.op_register(operand).full_register(), RSP | RBP);
+    let is_special = matches!(
+        it.mnemonic(),
+        Mnemonic::Push
+            | Mnemonic::Pop
+            | Mnemonic::Pushfq
+            | Mnemonic::Popfq
+            | Mnemonic::Lea
+            | Mnemonic::Leave
+            | Mnemonic::Call
+            | Mnemonic::Syscall
+            | Mnemonic::Test
+            | Mnemonic::Ret
+            | Mnemonic::Nop
+            | Mnemonic::Int3
+    );
+    if !(is_special || is_watched(0) || is_watched(1)) {
+        return Effect::None;
+    }
     let register =
         |operand| (it.op_kind(operand) == OpKind::Register).then(|| it.op_register(operand));
     let displaced = |operand, base| {
@@ -229,6 +248,9 @@ struct Flow {
 
 impl Flow {
     fn index_of(&self, address: u64) -> Option<usize> {
+        (self.steps.first()?.address..=self.steps.last()?.address)
+            .contains(&address)
+            .then_some(())?;
         self.steps.binary_search_by_key(&address, |step| step.address).ok()
     }
 
@@ -322,5 +344,7 @@ pub fn infer(code: &[u8], start: u64) -> Rows {
         };
         (step.address, rule.unwrap_or(Rule::of(Kind::UNDESCRIBED)))
     });
-    rows.collect()
+    let mut rows: Rows = rows.collect();
+    rows.dedup_by_key(|row| row.1);
+    rows
 }

@@ -37,6 +37,8 @@ pub struct Question {
 pub struct Answer {
     pub blocks: Vec<(u32, Block)>,
     pub full_rules: Vec<(u32, Option<FullRule>)>,
+    /// Whether the file's rules are inferred from its code, which is too slow to do ahead of need.
+    pub is_costly: bool,
 }
 
 impl Answer {
@@ -49,6 +51,7 @@ impl Answer {
                 .map(|it| (it, Block::encode([(0, rule)])))
                 .collect(),
             full_rules: question.full_rules.into_iter().map(|it| (it, None)).collect(),
+            is_costly: false,
         }
     }
 }
@@ -77,6 +80,7 @@ impl Service for Tables {
                 .into_iter()
                 .map(|it| (it, self.full_rule(it)))
                 .collect(),
+            is_costly: self.go.is_none() && self.cfi.is_scant(&self.elf),
         }
     }
 }
