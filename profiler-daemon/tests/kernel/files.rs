@@ -222,6 +222,27 @@ fn thousands_of_programs_are_named_with_few_descriptors_and_then_let_go() {
     });
 }
 
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_program_with_500_000_functions_is_whole_in_little_memory() {
+    isolated(|| {
+        let function = |number| {
+            format!(
+                ".type f{number},@function\nf{number}: .cfi_startproc\nret\n.cfi_endproc\n.size f{number},1\n"
+            )
+        };
+        std::fs::write("many.s", (0..500_000).map(function).collect::<String>()).unwrap();
+        sh(&format!(
+            "gcc -O2 -z noexecstack -o many many.s {}",
+            crate::fixtures::source("chain.c").display()
+        ));
+        let (daemon, _program) = (Daemon::start("-F 997 --process many"), Running::start("./many"));
+        sleep(1.0);
+        daemon.query("").user().expect(99.0, &[&format!("many;{MAIN};{}", chain())]);
+        assert!(daemon.status()["usage"]["memory_bytes"].as_u64().unwrap() < 32 << 20);
+    });
+}
+
 #[test]
 fn files_that_are_cut_or_garbled_under_the_workers_cost_nothing_else() {
     isolated(|| {

@@ -17,7 +17,34 @@ pub struct Outcome {
     pub tests_passed: u32,
 }
 
+/// QEMU before 8.1 can go on running code that another CPU has patched, which the guest meets as
+/// a stray breakpoint.
+#[derive(Debug)]
+struct StaleCode;
+
+impl std::fmt::Display for StaleCode {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("the guest died of a breakpoint that QEMU left in patched code")
+    }
+}
+
 pub fn boot(
+    ws: &Workspace,
+    arch: Arch,
+    image: &Path,
+    initramfs: &Path,
+    timeout: Duration,
+) -> Result<Outcome> {
+    match boot_once(ws, arch, image, initramfs, timeout) {
+        Err(error) if error.is::<StaleCode>() => {
+            println!("{error}; booting again");
+            boot_once(ws, arch, image, initramfs, timeout)
+        }
+        outcome => outcome,
+    }
+}
+
+fn boot_once(
     ws: &Workspace,
     arch: Arch,
     image: &Path,
@@ -63,6 +90,9 @@ fn follow(console: impl Read, mut output: impl Write) -> Result<Outcome> {
         let line = String::from_utf8_lossy(&line);
         let line = line.trim_end_matches('\r');
         writeln!(output, "{line}")?;
+        if line.contains(" int3: 0000 [#1]") {
+            bail!(StaleCode);
+        }
         if let Some(number) = line.strip_prefix("guest exit status: ") {
             status = number.parse().ok();
         } else if let Some(summary) = line.strip_prefix("test result: ok. ") {

@@ -100,10 +100,7 @@ fn is_padding(mut bytes: &[u8]) -> bool {
 }
 
 fn append_functions(code: &[u8], start: u64, rows: &mut Rows) {
-    #[cfg(target_arch = "x86_64")]
     let mut inferred = super::inference::infer(code, start);
-    #[cfg(not(target_arch = "x86_64"))]
-    let mut inferred = vec![(start, Rule::of(Kind::UNDESCRIBED))];
     // A handler returns to the trampoline's first byte, so the byte before it gets its rule too.
     if let Some(at) = memchr::memmem::find(code, SIGRETURN) {
         let trampoline =

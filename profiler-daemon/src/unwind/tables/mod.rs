@@ -5,7 +5,8 @@ pub mod cfi;
 mod compact;
 mod gaps;
 pub mod go;
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(target_arch = "x86_64", path = "inference_x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "inference_aarch64.rs")]
 mod inference;
 
 use std::ops::Range;
