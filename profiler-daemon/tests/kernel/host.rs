@@ -29,7 +29,8 @@ fn each_lack_is_named_with_its_cure() {
 #[test]
 fn four_capabilities_are_enough() {
     isolated(|| {
-        let program = Running::start(&format!("setpriv --reuid 1 {}", portable("chain")));
+        sh(&format!("install {} chain", portable("chain")));
+        let program = Running::start("setpriv --reuid 1 ./chain");
         let limited = "setpriv --bounding-set -all,+bpf,+perfmon,+sys_ptrace,+dac_read_search";
         let printed = sh(&format!("{limited} inflight record -d 0.5 -o - -p {}", program.pid()));
         crate::folded::Folded::parse(&printed)
