@@ -90,7 +90,11 @@ pub extern "C" fn identify(cpu: u32) -> i32 {
     sample.tid = if task.0 == leader.0 { pid } else { task.visible_id(control).unwrap_or(pid) };
     sample.cgroup = cgroup::of(task).0;
     let name = leader.0.wrapping_add(setting!(layout.task_comm).into());
-    read_kernel(&mut sample.process_name, name);
+    // Older kernels leave the tail of the previous name after the zero that ends this one.
+    sample.process_name = [0; 16];
+    let target = sample.process_name.as_mut_ptr().cast();
+    // SAFETY: the name has room for 16 bytes, and the helper checks the source.
+    unsafe { generated::bpf_probe_read_kernel_str(target, 16, name as _) };
     selection::admits(sample, control).into()
 }
 
