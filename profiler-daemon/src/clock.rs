@@ -4,6 +4,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000 * MILLISECOND;
+pub const MINUTE: u64 = 60 * SECOND;
+pub const HOUR: u64 = 60 * MINUTE;
+/// The wall clock counts as set, not as drifting, when it moves this far against the other.
+pub const STEP: u64 = 500 * MILLISECOND;
 
 pub fn monotonic() -> u64 {
     read(ClockId::Monotonic)

@@ -3,6 +3,7 @@
 //! Data flows down this list, and a module uses only those above it.
 
 pub mod clock;
+mod heap;
 pub mod profile;
 
 pub mod capture;
@@ -25,6 +26,8 @@ pub mod query;
 pub mod formats;
 
 pub mod api;
+
+pub mod ui;
 
 pub mod cli;
 

@@ -9,9 +9,10 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::workspace::Workspace;
-use crate::{apt, cargo, root};
+use crate::{apt, cargo, root, setup};
 
-const BENCH_PACKAGES: &[&str] = &["bpftool", "clang-22", "libc6-dbg", "linux-perf", "postgresql"];
+const BENCH_PACKAGES: &[&str] =
+    &["bpftool", "chromium", "clang-22", "libc6-dbg", "linux-perf", "postgresql"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,8 +28,11 @@ pub fn inflight(ws: &Workspace, Arguments { mut args }: Arguments) -> Result<()>
     exec_as_root(&build_release(ws, "profiler-daemon", "inflight")?, args)
 }
 
-pub fn bench(ws: &Workspace, Arguments { args }: Arguments) -> Result<()> {
+pub fn bench(ws: &Workspace, Arguments { mut args }: Arguments) -> Result<()> {
     apt::install_missing(&ws.sh, BENCH_PACKAGES)?;
+    if args.first().is_some_and(|it| it == "history") {
+        args.extend(["--pprof".into(), setup::pprof(ws)?.into()]);
+    }
     // Built apart, so that the benchmark's features do not leak into the binary that it measures.
     let inflight = build_release(ws, "profiler-daemon", "inflight")?;
     let bench = build_release(ws, "inflight-bench", "inflight-bench")?;

@@ -20,6 +20,8 @@ pub fn run(ws: &Workspace) -> Result<()> {
         ("gofmt", gofmt(&ws.sh, &files)),
         ("go vet", go_vet(&ws.sh, &files)),
         ("shellcheck", shellcheck(&ws.sh, &files)),
+        ("buf", cmd!(ws.sh, "buf lint proto").run().map_err(Into::into)),
+        ("prettier, eslint and tsc", cmd!(ws.sh, "npm run lint").run().map_err(Into::into)),
         ("clippy", clippy(ws)),
         ("clippy for BPF", clippy_bpf(ws)),
     ];

@@ -1,5 +1,7 @@
 //! Installs what a Debian 12 machine lacks for building the BPF objects, linting and testing.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use xshell::cmd;
 
@@ -12,6 +14,7 @@ const PACKAGES: &[&str] = &[
     "bindfs",
     "bpftool",
     "busybox-static",
+    "chromium",
     "clang-22",
     "clang-format-22",
     "clang-tidy-22",
@@ -22,6 +25,7 @@ const PACKAGES: &[&str] = &[
     "g++-aarch64-linux-gnu",
     "gcc",
     "gcc-aarch64-linux-gnu",
+    "groff-base",
     "iproute2",
     "libc6-dbg",
     "libc6-dev-arm64-cross",
@@ -34,6 +38,7 @@ const PACKAGES: &[&str] = &[
     "qemu-system-x86",
     "runc",
     "shellcheck",
+    "tmux",
     "xz-utils",
 ];
 
@@ -42,8 +47,10 @@ const RUST_COMPONENTS: &[&str] = &["clippy", "rust-src", "rustfmt"];
 /// The package and version of each. The last part of the package is the program's name.
 const GO_TOOLS: &[(&str, &str)] = &[
     ("github.com/fullstorydev/grpcurl/cmd/grpcurl", "v1.9.3"),
-    ("github.com/google/pprof", "v0.0.0-20261118010117-084b33a85f63"),
+    ("github.com/bufbuild/buf/cmd/buf", "v1.75.0"),
+    PPROF,
 ];
+const PPROF: (&str, &str) = ("github.com/google/pprof", "v0.0.0-20261118010117-084b33a85f63");
 
 pub fn run(ws: &Workspace) -> Result<()> {
     apt::install_missing(&ws.sh, PACKAGES)?;
@@ -51,10 +58,15 @@ pub fn run(ws: &Workspace) -> Result<()> {
     if !bpf::has_linker(ws) {
         bpf_linker(ws)?;
     }
-    if cmd!(ws.sh, "go version").read().is_err() {
-        go(ws)?;
+    if cmd!(ws.sh, "npm --version").read().is_err() {
+        apt::install_missing(&ws.sh, &["npm"])?;
     }
+    cmd!(ws.sh, "npm ci --ignore-scripts --no-audit --no-fund").run()?;
     GO_TOOLS.iter().try_for_each(|(package, version)| go_tool(ws, package, version))
+}
+
+pub fn pprof(ws: &Workspace) -> Result<PathBuf> {
+    go_tool(ws, PPROF.0, PPROF.1).map(|()| ws.tools.join("pprof"))
 }
 
 fn rust_components(ws: &Workspace) -> Result<()> {
@@ -91,6 +103,9 @@ fn go(ws: &Workspace) -> Result<()> {
 }
 
 fn go_tool(ws: &Workspace, package: &str, version: &str) -> Result<()> {
+    if cmd!(ws.sh, "go version").read().is_err() {
+        go(ws)?;
+    }
     let program = ws.tools.join(package.rsplit('/').next().unwrap_or(package));
     let is_wanted = |line: &str| line.starts_with("\tmod\t") && line.contains(version);
     if program.exists() && cmd!(ws.sh, "go version -m {program}").read()?.lines().any(is_wanted) {

@@ -10,6 +10,8 @@ pub enum Loss {
     RingFull,
     /// Windows came faster than they could be named.
     NamingBehind,
+    /// The disk took nothing for longer than memory could hold them.
+    Unwritable,
 }
 
 impl Loss {
@@ -17,6 +19,7 @@ impl Loss {
         match self {
             Self::RingFull => "ring buffer full",
             Self::NamingBehind => "naming fell behind",
+            Self::Unwritable => "history not writable",
         }
     }
 }

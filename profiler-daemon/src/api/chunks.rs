@@ -1,11 +1,11 @@
 //! A profile as a stream of messages, and back.
 
-use anyhow::{Context, Result, ensure};
-use inflight_proto::v1::{self, QueryResponse};
-use prost::Message;
+use anyhow::{Result, ensure};
+use inflight_proto::v1::{self, ProfileChunk};
 
-use super::{nanoseconds, timestamp};
-use crate::profile::{Labels, Line, Location, LocationKind, Profile, StringId};
+use crate::profile::{
+    BinaryInfo, Frame, Labels, Line, Location, LocationKind, Profile, Sample, StringId,
+};
 
 /// Clients refuse messages over 4 MiB by default.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -17,149 +17,118 @@ const KINDS: [(LocationKind, v1::LocationKind); 4] = [
 ];
 
 struct Splitter<F> {
-    chunk: QueryResponse,
+    chunk: ProfileChunk,
     bytes: usize,
     send: F,
 }
 
-impl<F: FnMut(QueryResponse) -> Option<()>> Splitter<F> {
-    fn push<T: Message>(
-        &mut self,
-        list: fn(&mut QueryResponse) -> &mut Vec<T>,
-        item: T,
-    ) -> Option<()> {
-        self.bytes += item.encoded_len() + 4;
-        list(&mut self.chunk).push(item);
-        if self.bytes < CHUNK_BYTES {
-            return Some(());
+impl<F: FnMut(ProfileChunk) -> Option<()>> Splitter<F> {
+    /// The chunk that has room for about this many more bytes.
+    #[inline]
+    fn room(&mut self, bytes: usize) -> Option<&mut ProfileChunk> {
+        if self.bytes >= CHUNK_BYTES {
+            self.bytes = 0;
+            (self.send)(std::mem::take(&mut self.chunk))?;
         }
-        self.bytes = 0;
-        (self.send)(std::mem::take(&mut self.chunk))
+        self.bytes += bytes;
+        Some(&mut self.chunk)
     }
 }
 
 /// Stops early if `send` gives `None`.
-pub fn split(profile: &Profile, send: impl FnMut(QueryResponse) -> Option<()>) -> Option<()> {
-    let header = v1::ProfileHeader {
-        start: Some(timestamp(profile.times.start)),
-        end: Some(timestamp(profile.times.end)),
-        period: std::time::Duration::from_nanos(profile.period).try_into().ok(),
-    };
-    let mut out = Splitter {
-        chunk: QueryResponse { header: Some(header), ..Default::default() },
-        bytes: 0,
-        send,
-    };
-    let dictionary = &profile.dictionary;
+pub fn split(profile: &Profile, send: impl FnMut(ProfileChunk) -> Option<()>) -> Option<()> {
+    let chunk = ProfileChunk { coverage: profile.coverage.clone().into(), ..Default::default() };
+    let (mut out, dictionary) = (Splitter { chunk, bytes: 0, send }, &profile.dictionary);
     for text in dictionary.strings.iter() {
-        out.push(|it| &mut it.strings, text.to_owned())?;
+        out.room(text.len() + 3)?.strings.push(text.to_owned());
     }
-    for binary in &dictionary.binaries {
-        out.push(
-            |it| &mut it.binaries,
-            v1::Binary { path: binary.path.0, build_id: binary.build_id.0 },
-        )?;
+    for BinaryInfo { path, build_id } in &dictionary.binaries {
+        out.room(10)?.binaries.push(v1::Binary { path: path.0, build_id: build_id.0 });
     }
     for (Location { kind, binary, offset }, lines) in dictionary.locations() {
-        let lines = lines.iter().map(|it| v1::Line {
-            function: it.function.0,
-            file: it.file.0,
-            line: it.line,
-        });
-        let kind = KINDS.iter().find(|it| it.0 == kind)?.1.into();
-        out.push(
-            |it| &mut it.locations,
-            v1::Location { kind, binary, offset, lines: lines.collect() },
-        )?;
+        let line = |it: &Line| v1::Line { function: it.function.0, file: it.file.0, line: it.line };
+        let (kind, lines) =
+            (KINDS.iter().find(|it| it.0 == kind)?.1.into(), lines.iter().map(line));
+        let room = out.room(12 + 12 * lines.len())?;
+        room.locations.push(v1::Location { kind, binary, offset, lines: lines.collect() });
     }
-    for labels in &profile.label_sets {
-        let labels = labels
-            .iter()
-            .map(|(label, value)| (label.key().to_owned(), dictionary.strings[value].to_owned()));
-        out.push(|it| &mut it.label_sets, v1::LabelSet { labels: labels.collect() })?;
+    for (index, frame) in (0..).zip(&profile.stacks.0).skip(1) {
+        let room = out.room(4)?;
+        room.frame_callers.push(index - frame.caller);
+        room.frame_locations.push(frame.location);
     }
-    for sample in &profile.samples {
-        let locations = profile.stack(sample).to_vec();
-        out.push(
-            |it| &mut it.samples,
-            v1::Sample { label_set: sample.label_set, locations, count: sample.count },
-        )?;
+    for text in profile.label_sets.iter() {
+        let labels = Labels(text).iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
+        out.room(text.len() + 30)?.label_sets.push(v1::LabelSet { labels: labels.collect() });
     }
-    (out.send)(out.chunk)
+    for &Sample { label_set, stack, weight } in &profile.samples {
+        out.room(20)?.samples.push(v1::Sample { label_set, frame: stack, weight: weight.into() });
+    }
+    (out.send)(ProfileChunk { is_last: true, ..out.chunk })
 }
 
 /// Appends a chunk to the profile that the chunks before it have made.
-pub fn join(profile: &mut Profile, chunk: QueryResponse) -> Result<()> {
+pub fn join(profile: &mut Profile, chunk: ProfileChunk) -> Result<()> {
     const DANGLING: &str = "the reply refers to an entry that it does not have";
-    if let Some(header) = chunk.header {
-        let start = header.start.map_or(0, nanoseconds);
-        profile.times = start..header.end.map_or(0, nanoseconds).max(start);
-        profile.period =
-            std::time::Duration::try_from(header.period.unwrap_or_default())?.as_nanos() as u64;
+    let Profile { dictionary, stacks, label_sets, samples, coverage, .. } = profile;
+    if chunk.coverage.is_some() {
+        *coverage = chunk.coverage.into();
     }
-    let dictionary = &mut profile.dictionary;
-    chunk.strings.iter().for_each(|text| _ = dictionary.strings.intern(text));
-    let count = dictionary.strings.count();
-    let string =
-        |index: u32| Some(StringId(index)).filter(|_| (index as usize) < count).context(DANGLING);
-    for binary in chunk.binaries {
-        let (path, build_id) = (string(binary.path)?, string(binary.build_id)?);
-        dictionary.binaries.insert(crate::profile::BinaryInfo { path, build_id });
+    chunk.strings.iter().for_each(|text| _ = dictionary.strings.push(text));
+    for v1::Binary { path, build_id } in chunk.binaries {
+        ensure!(path.max(build_id) < dictionary.strings.count(), DANGLING);
+        dictionary.binaries.push(BinaryInfo { path: StringId(path), build_id: StringId(build_id) });
     }
-    for location in chunk.locations {
-        ensure!((location.binary as usize) < dictionary.binaries.len(), DANGLING);
+    let mut lines = Vec::new();
+    for sent in chunk.locations {
         let kind =
-            KINDS.iter().find(|it| it.1 == location.kind()).map_or(LocationKind::Native, |it| it.0);
-        let line = |it: &v1::Line| {
-            Ok(Line { function: string(it.function)?, file: string(it.file)?, line: it.line })
-        };
-        let lines = location.lines.iter().map(line).collect::<Result<Vec<_>>>()?;
-        dictionary.add_location(
-            Location { kind, binary: location.binary, offset: location.offset },
-            lines,
-        );
+            KINDS.iter().find(|it| it.1 == sent.kind()).map_or(LocationKind::Native, |it| it.0);
+        let location = Location { kind, binary: sent.binary, offset: sent.offset };
+        lines.clear();
+        lines.extend(sent.lines.iter().map(|it| Line {
+            function: StringId(it.function),
+            file: StringId(it.file),
+            line: it.line,
+        }));
+        ensure!(dictionary.admits(location, &lines), DANGLING);
+        dictionary.add_location(location, &lines);
     }
-    for v1::LabelSet { labels } in chunk.label_sets {
-        let value = |label: crate::profile::Label| {
-            labels.get(label.key()).and_then(|it| dictionary.strings.find(it))
-        };
-        profile.label_sets.push(Labels::from_fn(|label| value(label).unwrap_or_default()));
-    }
-    for sample in chunk.samples {
-        let is_known = |&index: &u32| (index as usize) < profile.dictionary.location_count();
+    for (distance, location) in chunk.frame_callers.into_iter().zip(chunk.frame_locations) {
         ensure!(
-            (sample.label_set as usize) < profile.label_sets.len()
-                && sample.locations.iter().all(is_known),
+            (1..=stacks.count()).contains(&distance) && location < dictionary.location_count(),
             DANGLING
         );
-        profile.add_sample(sample.label_set, &sample.locations, sample.count);
+        stacks.0.push(Frame { caller: stacks.count() - distance, location });
+    }
+    for v1::LabelSet { labels } in chunk.label_sets {
+        label_sets.push(&Labels::join(labels.iter().map(|(key, value)| (&**key, &**value))));
+    }
+    for v1::Sample { label_set, frame, weight } in chunk.samples {
+        ensure!(label_set < label_sets.count() && frame < stacks.count(), DANGLING);
+        samples.push(Sample { label_set, stack: frame, weight: weight.into() });
     }
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use prost::Message;
+
     use super::*;
-    use crate::formats::FOLDED;
-    use crate::testing::profile_of;
+    use crate::testing::{folded, profile_of};
 
     #[test]
     fn a_large_profile_crosses_in_small_chunks_and_arrives_the_same() {
-        let names: Vec<String> = (0..20_000).map(|it| format!("{it:0>300}")).collect();
-        let profile =
-            profile_of("program", &names.iter().map(String::as_str).collect::<Vec<_>>(), 3);
-        let (mut joined, mut sizes) = (Profile::default(), Vec::new());
+        let stacks: Vec<_> =
+            (1..20_000).map(|it| (format!("main;{};{it:0>300}", it % 7), it)).collect();
+        let (profile, mut joined, mut sizes) =
+            (profile_of(&stacks), Profile::default(), Vec::new());
         split(&profile, |chunk| {
             sizes.push(chunk.encoded_len());
             join(&mut joined, chunk).ok()
         })
         .unwrap();
         assert!(sizes.len() > 10 && sizes.iter().all(|&size| size < 1 << 20), "{sizes:?}");
-        let [before, after] = [profile, joined].map(|profile| {
-            let mut out = Vec::new();
-            (FOLDED.write)(&profile, &mut out).unwrap();
-            out
-        });
-        assert!(before == after);
+        assert!(folded(&joined) == folded(&profile));
     }
 }

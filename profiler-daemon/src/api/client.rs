@@ -3,25 +3,62 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use inflight_proto::v1::profiler_service_client::ProfilerServiceClient;
-use inflight_proto::v1::{GetStatusRequest, GetStatusResponse, LabelMatcher, QueryRequest};
+use inflight_proto::v1::{self, ProfileChunk};
 use tonic::transport::Channel;
+use tonic::{Code, Response, Status, Streaming};
 
-use super::{chunks, timestamp};
+use super::chunks;
 use crate::profile::Profile;
-use crate::query::Query;
+use crate::query;
 
+/// Of a ranking with no limit.
+const MAX_MESSAGE_BYTES: usize = 1 << 30;
+
+#[derive(Clone)]
 pub struct Client(ProfilerServiceClient<Channel>);
 
-fn refused(status: tonic::Status) -> anyhow::Error {
-    anyhow!("the daemon did not answer: {}", status.message())
+/// The windows that the daemon closes.
+pub struct Windows(Streaming<v1::WatchResponse>);
+
+fn refused(status: Status) -> anyhow::Error {
+    match status.code() {
+        Code::InvalidArgument | Code::ResourceExhausted => anyhow!("{}", status.message()),
+        _ => anyhow!("the daemon did not answer: {}", status.message()),
+    }
+}
+
+fn reply<T>(outcome: Result<Response<T>, Status>) -> Result<T> {
+    outcome.map(Response::into_inner).map_err(refused)
+}
+
+async fn next_profile<T>(
+    stream: &mut Streaming<T>,
+    chunk_of: fn(T) -> Option<ProfileChunk>,
+) -> Result<Profile> {
+    let mut profile = Profile::default();
+    loop {
+        let chunk = stream.message().await.map_err(refused)?.and_then(chunk_of);
+        let chunk = chunk.context("the daemon has stopped")?;
+        let is_last = chunk.is_last;
+        chunks::join(&mut profile, chunk)?;
+        if is_last {
+            return Ok(profile);
+        }
+    }
+}
+
+impl Windows {
+    pub async fn next(&mut self) -> Result<Profile> {
+        next_profile(&mut self.0, |it| it.chunk).await
+    }
 }
 
 impl Client {
     pub async fn connect(socket: &Path) -> Result<Self> {
         let connected = ProfilerServiceClient::connect(format!("unix:{}", socket.display())).await;
-        connected.map(Self).map_err(|error| {
+        connected.map(|it| Self(it.max_decoding_message_size(MAX_MESSAGE_BYTES))).map_err(|error| {
             let error = anyhow!(error);
             let cause = error.root_cause();
             let cure = match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
@@ -32,22 +69,53 @@ impl Client {
         })
     }
 
-    pub async fn status(&mut self) -> Result<GetStatusResponse> {
-        Ok(self.0.get_status(GetStatusRequest {}).await.map_err(refused)?.into_inner())
+    pub async fn status(&mut self) -> Result<v1::GetStatusResponse> {
+        reply(self.0.get_status(v1::GetStatusRequest {}).await)
     }
 
-    pub async fn query(&mut self, query: Query) -> Result<Profile> {
-        let matchers = query
-            .labels
-            .into_iter()
-            .map(|(label, value)| LabelMatcher { key: label.key().to_owned(), value });
-        let (since, until) = (Some(timestamp(query.times.start)), Some(timestamp(query.times.end)));
-        let request = QueryRequest { since, until, matchers: matchers.collect() };
-        let mut stream = self.0.query(request).await.map_err(refused)?.into_inner();
-        let mut profile = Profile::default();
-        while let Some(chunk) = stream.message().await.map_err(refused)? {
-            chunks::join(&mut profile, chunk)?;
-        }
-        Ok(profile)
+    pub async fn merge(&mut self, request: v1::QueryRequest) -> Result<Profile> {
+        let roots = query::roots(&request.group_by);
+        let profile = next_profile(&mut reply(self.0.query(request).await)?, |it| it.chunk).await?;
+        Ok(Profile { roots, ..profile })
+    }
+
+    pub async fn watch(&mut self, request: v1::WatchRequest) -> Result<Windows> {
+        reply(self.0.watch(request).await).map(Windows)
+    }
+
+    pub async fn top(&mut self, request: v1::GetTopRequest) -> Result<v1::GetTopResponse> {
+        reply(self.0.get_top(request).await)
+    }
+
+    pub async fn callers(
+        &mut self,
+        request: v1::GetCallersRequest,
+    ) -> Result<v1::GetCallersResponse> {
+        reply(self.0.get_callers(request).await)
+    }
+
+    pub async fn diff(&mut self, request: v1::GetDiffRequest) -> Result<v1::GetDiffResponse> {
+        reply(self.0.get_diff(request).await)
+    }
+
+    pub async fn timeline(
+        &mut self,
+        request: v1::GetTimelineRequest,
+    ) -> Result<v1::GetTimelineResponse> {
+        reply(self.0.get_timeline(request).await)
+    }
+
+    pub async fn label_names(
+        &mut self,
+        request: v1::ListLabelNamesRequest,
+    ) -> Result<v1::ListLabelNamesResponse> {
+        reply(self.0.list_label_names(request).await)
+    }
+
+    pub async fn label_values(
+        &mut self,
+        request: v1::ListLabelValuesRequest,
+    ) -> Result<v1::ListLabelValuesResponse> {
+        reply(self.0.list_label_values(request).await)
     }
 }

@@ -2,12 +2,15 @@
 
 use inflight_proto::v1;
 
-use super::timestamp;
+use crate::pipeline::Handle;
 use crate::process::procfs;
-use crate::store::Totals;
+use crate::query::messages::timestamp;
 use crate::worker;
 
-pub fn reply(totals: Totals, frequency: u32) -> v1::GetStatusResponse {
+pub fn reply(pipeline: &Handle) -> v1::GetStatusResponse {
+    let Handle { history, frequency, started, .. } = pipeline;
+    let oldest = history.overlapping(&(0..u64::MAX)).iter().map(|it| it.times().start).min();
+    let totals = history.totals();
     let books = totals.books;
     let truncated = books
         .truncated
@@ -15,7 +18,7 @@ pub fn reply(totals: Totals, frequency: u32) -> v1::GetStatusResponse {
         .filter_map(|(ending, &count)| Some((ending.truncation()?.to_owned(), count)));
     let mut usage = v1::Usage {
         map_bytes: totals.map_bytes,
-        history_bytes: totals.history_bytes as u64,
+        history_bytes: totals.disk_bytes,
         ..Default::default()
     };
     for &pid in worker::running().iter().chain(&[std::process::id()]) {
@@ -26,9 +29,9 @@ pub fn reply(totals: Totals, frequency: u32) -> v1::GetStatusResponse {
     }
     v1::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        frequency,
-        started: Some(timestamp(totals.started)),
-        history_since: Some(timestamp(totals.history_since)),
+        frequency: *frequency,
+        started: Some(timestamp(*started)),
+        history_since: Some(timestamp(oldest.unwrap_or(*started))),
         samples: Some(v1::SampleCounts {
             taken: books.taken,
             reported: books.reported,
@@ -48,5 +51,6 @@ pub fn reply(totals: Totals, frequency: u32) -> v1::GetStatusResponse {
         .into(),
         truncated: truncated.collect(),
         usage: Some(usage),
+        problems: history.problems(),
     }
 }

@@ -46,6 +46,8 @@ pub struct Capture {
     pub sampler: Sampler,
     pub records: Ring,
     pub ring_bytes: usize,
+    /// How many are online.
+    pub cpus: usize,
     pub unwind_cache: Chunks,
     pub kernel_names: KernelNames,
     pub selected_pids: SelectedPids,
@@ -136,6 +138,7 @@ impl Capture {
             sampler,
             records,
             ring_bytes,
+            cpus: online,
             unwind_cache,
             kernel_names,
             selected_pids,

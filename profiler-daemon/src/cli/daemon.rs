@@ -1,16 +1,19 @@
 //! `inflight daemon`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, value_parser};
+use bytesize::ByteSize;
+use clap::Args;
 use tokio::net::UnixListener;
 use tokio::sync::oneshot;
 
 use super::Socket;
 use super::sampling::{self, Sampling};
 use super::signals::Signals;
-use crate::api;
+use crate::store::{Directory, Retention, Storage};
+use crate::{api, query};
 
 /// How long calls that are under way get to finish.
 const GRACE: Duration = Duration::from_secs(3);
@@ -19,23 +22,47 @@ const GRACE: Duration = Duration::from_secs(3);
 pub struct Daemon {
     #[command(flatten)]
     socket: Socket,
-    /// Memory for history, of which the oldest goes first [default: 2 for each CPU, at least 4]
-    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..=4096))]
-    history_mib: Option<u32>,
+    /// Where history is kept
+    #[arg(long, value_name = "DIR", env = "INFLIGHT_DATA_DIR", default_value = Directory::DEFAULT_PATH)]
+    data_dir: PathBuf,
+    /// How long history is kept
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = age)]
+    keep: u64,
+    /// How much of the disk it may take, of which the oldest goes first
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    max_size: u64,
     #[command(flatten)]
     sampling: Sampling,
+}
+
+fn age(text: &str) -> Result<u64, String> {
+    // A bare 7 would be seconds, and would delete a week of history.
+    if text.trim().parse::<f64>().is_ok() {
+        return Err("give a unit, as in 7d or 12h".to_owned());
+    }
+    let duration = Some(query::time::duration(text)?).filter(|it| it.as_secs() != 0);
+    Ok(duration.ok_or("it must be at least 1s")?.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let size: ByteSize = text.trim().parse().map_err(|_| "give a size such as 500MiB or 2GB")?;
+    if size < ByteSize::mib(4) { Err("it must be at least 4MiB") } else { Ok(size.as_u64()) }
 }
 
 impl Daemon {
     pub async fn run(self) -> Result<()> {
         let mut signals = Signals::catch()?;
         let (listener, _file) = api::socket::bind(&self.socket.path)?;
-        let cpus = aya::util::online_cpus().map_or(1, |online| online.len());
-        let history_mib = self.history_mib.map_or((2 * cpus).max(4), |mib| mib as usize);
-        let pipeline = self.sampling.start(self.sampling.selection()?, 19, history_mib << 20)?;
+        let storage = Storage {
+            directory: Directory::open(&self.data_dir)?,
+            retention: Retention { nanoseconds: self.keep, bytes: self.max_size },
+        };
+        let folder = storage.directory.path().to_owned();
+        let pipeline = self.sampling.start(self.sampling.selection()?, 19, Some(storage))?;
         log::info!(
-            "sampling at {} Hz, listening on {}",
+            "sampling at {} Hz into {}, listening on {}",
             pipeline.handle.frequency,
+            folder.display(),
             self.socket.path.display()
         );
 

@@ -1,22 +1,33 @@
 //! The command line.
 
+mod backend;
+mod callers;
 mod command;
 mod daemon;
+mod diff;
 mod doctor;
 mod invoker;
+mod labels;
+mod live;
+mod manual;
 mod output;
+mod print;
 mod query;
 mod record;
 mod sampling;
+mod selecting;
 mod signals;
 mod status;
+mod timeline;
+mod top;
+mod ui;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::symbols::Names;
 use crate::unwind::tables::Tables;
@@ -34,14 +45,32 @@ struct Cli {
 enum Command {
     /// Profile a command, some processes or the whole system, with no daemon
     Record(record::Record),
-    /// Profile all the time, and serve the recent past over gRPC
+    /// Profile all the time, keep history, and serve it over gRPC
     Daemon(daemon::Daemon),
-    /// Get a profile from the daemon
+    /// Save a profile from the daemon, or convert a file
     Query(query::Query),
+    /// Rank functions, lines, binaries or label values by their CPU
+    Top(top::Top),
+    /// Show the callers and the callees of a function
+    Callers(callers::Callers),
+    /// Show what got slower between two ranges, label sets or files
+    Diff(diff::Diff),
+    /// Show CPU over time
+    Timeline(timeline::Timeline),
+    /// List the labels, or the values of one
+    Labels(labels::Labels),
+    /// Watch processes and their hottest functions in the terminal
+    Live(live::Live),
+    /// Explore history in a browser
+    Ui(ui::Ui),
     /// Show the daemon's counters and cost
     Status(status::Status),
     /// Check that this machine can be profiled
     Doctor,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, for man -l -
+    Man,
 }
 
 #[derive(Args)]
@@ -92,6 +121,15 @@ fn run() -> Result<ExitCode> {
             Command::Doctor => return doctor::run(),
             Command::Daemon(daemon) => daemon.run().await?,
             Command::Query(query) => query.run().await?,
+            Command::Top(top) => top.run().await?,
+            Command::Callers(callers) => callers.run().await?,
+            Command::Diff(diff) => diff.run().await?,
+            Command::Timeline(timeline) => timeline.run().await?,
+            Command::Labels(labels) => labels.run().await?,
+            Command::Live(live) => live.run().await?,
+            Command::Ui(ui) => ui.run().await?,
+            Command::Completions { shell } => manual::completions(Cli::command(), shell)?,
+            Command::Man => manual::page(Cli::command())?,
             Command::Status(status) => status.run().await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -1,21 +1,19 @@
-//! Writing a profile to files, or summing it up on the terminal.
+//! Writing a profile to files.
 
 use std::fs::Permissions;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use tempfile::NamedTempFile;
 
 use super::invoker::Invoker;
-use crate::formats::{self, Format, printable};
+use crate::formats::{self, Format};
 use crate::profile::Profile;
-use crate::query::top_functions;
 
 const STANDARD_OUTPUT: &str = "-";
-const TOP_ROWS: usize = 15;
 
 #[derive(Clone)]
 pub struct Output {
@@ -25,7 +23,7 @@ pub struct Output {
 
 #[derive(Args)]
 pub struct Outputs {
-    /// Write a .svg, .pb.gz or .folded file, or with - folded stacks to standard output; may be repeated
+    /// Write an .html, .svg, .pb.gz or .folded file, or with - folded stacks to standard output; may be repeated
     #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = Output::parse)]
     pub files: Vec<Output>,
 }
@@ -55,10 +53,10 @@ impl Output {
             .tempfile_in(folder)?)
     }
 
-    fn write(&self, profile: &Profile) -> Result<()> {
+    fn write(&self, profile: &Profile, base: Option<&Profile>) -> Result<()> {
         let write_to = |target: &mut dyn Write| {
             let mut out = BufWriter::with_capacity(64 << 10, target);
-            (self.format.write)(profile, &mut out).and_then(|()| out.flush())
+            (self.format.write)(profile, base, &mut out).and_then(|()| out.flush())
         };
         if !self.is_file() {
             return Ok(write_to(&mut io::stdout())?);
@@ -86,27 +84,26 @@ impl Outputs {
         files.try_for_each(|output| output.draft().map(drop).with_context(|| output.failure()))
     }
 
+    /// As [`Self::check`], for files that are to compare two profiles.
+    pub fn check_comparing(&self) -> Result<()> {
+        let unfit = self.files.iter().find(|output| !output.format.can_compare);
+        unfit.map_or(Ok(()), |it| {
+            bail!("{}: a comparison can be .html, .svg or .folded", it.failure())
+        })?;
+        self.check()
+    }
+
+    /// Whether a table would spoil what is written.
+    pub fn takes_standard_output(&self) -> bool {
+        self.files.iter().any(|output| !output.is_file())
+    }
+
     /// Writes every file, even after one has failed.
-    pub fn write(&self, profile: &Profile) -> Result<()> {
-        let outcomes =
-            self.files.iter().map(|output| output.write(profile).with_context(|| output.failure()));
+    pub fn write(&self, profile: &Profile, base: Option<&Profile>) -> Result<()> {
+        let outcomes = self
+            .files
+            .iter()
+            .map(|output| output.write(profile, base).with_context(|| output.failure()));
         outcomes.fold(Ok(()), Result::and)
     }
-}
-
-pub fn print_top(profile: &Profile) -> io::Result<()> {
-    let (mut out, total) = (io::stdout().lock(), profile.total() as f64);
-    if profile.samples.is_empty() {
-        return writeln!(out, "No samples.");
-    }
-    writeln!(out, "   self   total  function")?;
-    for cost in top_functions(profile).iter().filter(|cost| cost.own != 0).take(TOP_ROWS) {
-        let [own, with_callees] = [cost.own, cost.total].map(|count| 100.0 * count as f64 / total);
-        writeln!(
-            out,
-            "{own:6.1}% {with_callees:6.1}%  {:.160}",
-            printable(&profile.dictionary.strings[cost.function])
-        )?;
-    }
-    Ok(())
 }

@@ -13,12 +13,14 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 use tokio::io::unix::AsyncFd;
 use tokio::process::Child;
 
+use super::backend::Backend;
 use super::command::{self, Limits};
-use super::output::{self, Output, Outputs};
+use super::output::{Output, Outputs};
 use super::sampling::{self, Sampling};
 use super::signals::Signals;
+use super::top;
 use crate::pipeline::{Handle, Selection};
-use crate::query::{self, Query};
+use crate::query;
 
 const DEFAULT_OUTPUT: &str = "inflight.svg";
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -61,8 +63,7 @@ impl Record {
         let watched = if by_pid_alone { selection.pids.clone() } else { Vec::new() };
 
         let (mut signals, limits) = (Signals::catch()?, Limits::current());
-        let pipeline =
-            self.sampling.start(selection, if has_target { 997 } else { 97 }, usize::MAX)?;
+        let pipeline = self.sampling.start(selection, if has_target { 997 } else { 97 }, None)?;
         let mut child = None;
         if let Some(program) = self.command.first() {
             match command::start(&self.command, pipeline.selected_pids.clone(), limits) {
@@ -93,10 +94,14 @@ impl Record {
             );
         }
         log::info!("{}", sampling::summary(&history.totals().books));
-        let profile = query::merge(&history, &Query::EVERYTHING);
+        let profile = query::everything(&*history)?;
         drop(history);
-        let written = self.outputs.write(&profile);
-        let printed = if prints_top { output::print_top(&profile) } else { Ok(()) };
+        let written = self.outputs.write(&profile, None);
+        let printed = if prints_top {
+            top::print_summary(Backend::File(vec![profile]), None).await
+        } else {
+            Ok(())
+        };
 
         let mut code = ExitCode::SUCCESS;
         if let Some(child) = &mut child {
@@ -106,7 +111,7 @@ impl Record {
                 code = command::exit_code(status);
             }
         }
-        stopped.and(written).and(printed.map_err(Into::into)).map(|()| code)
+        stopped.and(written).and(printed).map(|()| code)
     }
 }
 

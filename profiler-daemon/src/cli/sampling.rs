@@ -9,8 +9,10 @@ use rustix::process::{
 
 use crate::aggregate::{Books, CgroupSelection};
 use crate::capture::checks;
+use crate::heap;
 use crate::pipeline::{Config, Pipeline, Selection};
 use crate::process::procfs;
+use crate::store::Storage;
 use crate::symbols::DebugSources;
 
 const TARGETS: &str = "Targets (each may be repeated; with none, everything)";
@@ -87,17 +89,17 @@ impl Sampling {
         &self,
         selection: Selection,
         default_frequency: u32,
-        history_bytes: usize,
+        storage: Option<Storage>,
     ) -> Result<Pipeline> {
         // Copies of users' stacks must not end up in a core file.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-        keep_heap_small();
+        heap::keep_small();
         let pipeline = Pipeline::start(Config {
             frequency: self.frequency.unwrap_or(default_frequency),
             selection,
-            history_bytes,
+            storage,
             debug_sources: DebugSources { debuginfod: self.debuginfod.clone() },
             program: "/proc/self/exe".into(),
         })?;
@@ -105,17 +107,6 @@ impl Sampling {
             log::warn!("{problem}");
         }
         Ok(pipeline)
-    }
-}
-
-/// glibc would give each thread a heap of its own, and keep large freed buffers.
-fn keep_heap_small() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: these only set parameters.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
     }
 }
 

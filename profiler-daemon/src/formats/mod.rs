@@ -1,32 +1,88 @@
-//! The files that a profile can be written as.
+//! The files that a profile can be written as, and read from.
 
 mod flame_graph;
 mod folded;
+pub mod html;
 mod pprof;
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
-use crate::profile::Profile;
+use anyhow::{Context, Result};
+use itertools::Itertools;
+
+use crate::profile::{LocationKind, Profile};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
     pub extension: &'static str,
-    pub write: fn(&Profile, &mut dyn Write) -> io::Result<()>,
+    pub media_type: &'static str,
+    /// Takes a profile and, if the format can compare, perhaps its base.
+    pub write: fn(&Profile, Option<&Profile>, &mut dyn Write) -> io::Result<()>,
+    pub can_compare: bool,
 }
 
-pub const FOLDED: Format = Format { extension: ".folded", write: folded::write };
-const ALL: [Format; 3] = [
+pub const FOLDED: Format = Format {
+    extension: ".folded",
+    media_type: "text/plain",
+    write: folded::write,
+    can_compare: true,
+};
+pub const PPROF: Format = Format {
+    extension: ".pb.gz",
+    media_type: "application/gzip",
+    write: pprof::write,
+    can_compare: false,
+};
+const ALL: [Format; 4] = [
     FOLDED,
-    Format { extension: ".pb.gz", write: pprof::write },
-    Format { extension: ".svg", write: flame_graph::write },
+    PPROF,
+    Format {
+        extension: ".svg",
+        media_type: "image/svg+xml",
+        write: flame_graph::write,
+        can_compare: true,
+    },
+    Format { extension: ".html", media_type: "text/html", write: html::write, can_compare: true },
 ];
 
+type Reader = fn(&mut dyn Read) -> Result<Profile>;
+/// With the names that other tools give their files.
+const READERS: [(&[&str], Reader); 2] = [
+    (&[".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof", ".out"], pprof::read),
+    (&[".folded", ".collapsed", ".txt"], folded::read),
+];
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.to_string_lossy().to_lowercase().ends_with(extension)
+}
+
 pub fn of_path(path: &Path) -> Result<Format, String> {
-    let name = path.to_string_lossy().to_lowercase();
-    ALL.into_iter().find(|format| name.ends_with(format.extension)).ok_or_else(|| {
+    ALL.into_iter().find(|format| has_extension(path, format.extension)).ok_or_else(|| {
         format!("the name must end in one of {}", ALL.map(|format| format.extension).join(", "))
     })
+}
+
+pub fn read(path: &Path) -> Result<Profile> {
+    let read = || {
+        let found = READERS.iter().find(|it| it.0.iter().any(|it| has_extension(path, it)));
+        let all = || READERS.iter().flat_map(|it| it.0).join(", ");
+        let (_, read) = found.with_context(|| format!("the name must end in one of {}", all()))?;
+        read(&mut File::open(path)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The kind of a location of which a file has kept only the name.
+fn kind_of(name: &str) -> LocationKind {
+    let is_marker =
+        ["[truncated: ", "[lost: ", "[rare calls]"].iter().any(|it| name.starts_with(it));
+    match name {
+        "[anonymous code]" => LocationKind::Jit,
+        _ if is_marker => LocationKind::Marker,
+        _ => LocationKind::Native,
+    }
 }
 
 /// Whether a character could steer a terminal, end a line, reorder text or break XML.

@@ -14,6 +14,7 @@ use rustix::event::{Timespec, epoll};
 use tokio::sync::oneshot;
 
 use super::handoff;
+use super::window_clock::{WINDOW, WindowClock};
 use crate::aggregate::{CgroupSelection, OpenWindow};
 use crate::capture::records::Record;
 use crate::capture::tables::Counts;
@@ -23,8 +24,6 @@ use crate::process::Waker;
 use crate::process::cgroup::CgroupPath;
 use crate::unwind::{Finished, Finisher, UnwindCache};
 
-/// Windows end at multiples of this on the wall clock, and whenever a client asks.
-const WINDOW: u64 = 10 * SECOND;
 /// The collector comes by after this many ticks of a CPU's clock, within the limits below.
 const TICKS_PER_VISIT: u64 = 100;
 const VISITS: Range<u64> = 10 * MILLISECOND..SECOND;
@@ -88,8 +87,7 @@ pub struct Collector {
     finisher: Finisher,
     windows: Windows,
     drained: VecDeque<Drained>,
-    /// On the wall clock.
-    window_start: u64,
+    clock: WindowClock,
     visit_interval: u64,
     frequency: u32,
     /// On a quiet host, wake-ups are the whole bill, so it comes by only when called.
@@ -121,7 +119,7 @@ impl Collector {
             finisher,
             windows: Windows { oldest: 0, open: [OpenWindow::default()].into() },
             drained: VecDeque::new(),
-            window_start: parts.started,
+            clock: WindowClock::since(parts.started),
             frequency: parts.frequency,
             is_quiet: false,
             visit_interval: (TICKS_PER_VISIT * SECOND / u64::from(parts.frequency))
@@ -141,7 +139,7 @@ impl Collector {
             if stops {
                 return self.finish(waiters);
             }
-            let is_due = clock::wall() / WINDOW != self.window_start / WINDOW;
+            let is_due = self.clock.is_due();
             let is_large =
                 self.windows.open.back().is_some_and(|it| it.bytes() > self.ring_bytes / 2);
             let is_crowded = self.finisher.files.is_crowded() && self.drained.is_empty();
@@ -187,17 +185,15 @@ impl Collector {
         // Make room for what arrives during the wait.
         self.take_records();
         self.windows.open.push_back(OpenWindow::default());
-        let end = clock::wall();
-        let start = std::mem::replace(&mut self.window_start, end);
+        let times = self.clock.turn(!waiters.is_empty());
         let counts = self.sampler.retire_generation()?;
         let ended = clock::monotonic();
         self.take_records();
         // Under a tenth of one CPU, over a window long enough to tell.
-        let seconds = end.saturating_sub(start) / SECOND;
+        let seconds = (times.end - times.start) / SECOND;
         self.is_quiet =
             10 * (counts.runs - counts.out_of_scope) < seconds * u64::from(self.frequency);
-        // The wall clock can be set back.
-        self.drained.push_back(Drained { times: start.min(end - 1)..end, counts, waiters, ended });
+        self.drained.push_back(Drained { times, counts, waiters, ended });
         self.finisher.turn_over(ended);
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use tokio::sync::oneshot;
 
 use crate::aggregate::{Loss, RawWindow};
+use crate::store::Archiver;
 
 /// Minutes of windows at the usual rates, while a worker is slow on some giant file.
 const LEAST_BYTES: usize = 16 << 20;
@@ -54,12 +55,14 @@ impl Sender {
 
 impl Receiver {
     /// Runs until the sender has gone.
-    pub fn for_each(self, mut store: impl FnMut(RawWindow, u64)) {
+    pub fn feed(self, mut archiver: Archiver) {
         for Item { window, map_bytes, waiters } in self.items {
             self.queued_bytes.fetch_sub(bytes(&window), Ordering::Relaxed);
-            store(window, map_bytes);
+            archiver.store(window, map_bytes);
             // A client that has stopped waiting is no error.
             waiters.into_iter().for_each(|waiter| _ = waiter.send(()));
+            archiver.recorder.tidy();
         }
+        archiver.recorder.finish();
     }
 }

@@ -5,6 +5,7 @@
 
 mod collector;
 mod handoff;
+mod window_clock;
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
@@ -19,7 +20,7 @@ use crate::aggregate::CgroupSelection;
 use crate::capture::{self, Capture, SelectedPids, Targets};
 use crate::clock;
 use crate::process::{Waker, procfs};
-use crate::store::{Archiver, History};
+use crate::store::{Archiver, History, Recorder, Storage};
 use crate::symbols::{DebugSources, Namer};
 
 /// What to profile: everything if nothing is set, and otherwise whatever any part names.
@@ -33,11 +34,12 @@ pub struct Selection {
     pub cgroups: CgroupSelection,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Config {
     pub frequency: u32,
     pub selection: Selection,
-    pub history_bytes: usize,
+    /// With none, history stays in memory.
+    pub storage: Option<Storage>,
     pub debug_sources: DebugSources,
     /// The `inflight` binary, which is also the workers'.
     pub program: PathBuf,
@@ -52,6 +54,8 @@ pub struct Handle {
     alive: watch::Receiver<()>,
     pub history: Arc<History>,
     pub frequency: u32,
+    /// On the wall clock.
+    pub started: u64,
 }
 
 impl Handle {
@@ -84,7 +88,7 @@ pub struct Pipeline {
 impl Pipeline {
     /// Sampling has begun when this returns.
     pub fn start(config: Config) -> Result<Self> {
-        let Config { frequency, selection, history_bytes, debug_sources, program } = config;
+        let Config { frequency, selection, storage, debug_sources, program } = config;
         let by_pid = selection.later_pids || !selection.pids.is_empty();
         let targets =
             Targets { by_pid, by_cgroup: !selection.cgroups.is_empty(), names: selection.names };
@@ -92,6 +96,7 @@ impl Pipeline {
             mut sampler,
             records,
             ring_bytes,
+            cpus,
             unwind_cache,
             kernel_names,
             selected_pids,
@@ -103,16 +108,12 @@ impl Pipeline {
         let started = clock::wall();
         sampler.cover_cpus()?;
 
-        let history =
-            Arc::new(History::new(clock::SECOND / u64::from(frequency), history_bytes, started));
+        let recorder = Recorder::new(storage, frequency, cpus);
+        let history = recorder.history().clone();
         let (windows, closed) = handoff::channel(ring_bytes);
-        let mut archiver = Archiver::new(
-            Namer::new(program.clone(), kernel_names, debug_sources),
-            history.clone(),
-        );
-        let archiver = spawn("inflight-names", move || {
-            closed.for_each(|window, bytes| archiver.store(window, bytes))
-        })?;
+        let archiver =
+            Archiver::new(Namer::new(program.clone(), kernel_names, debug_sources), recorder);
+        let archiver = spawn("inflight-names", move || closed.feed(archiver))?;
 
         let (waker, (commands, inbox), (is_alive, alive)) =
             (Waker::new()?, mpsc::channel(), watch::channel(()));
@@ -135,7 +136,7 @@ impl Pipeline {
             let _is_alive = is_alive;
             Collector::new(parts)?.run()
         })?;
-        let handle = Handle { commands, waker, alive, history, frequency };
+        let handle = Handle { commands, waker, alive, history, frequency, started };
         Ok(Self { handle, selected_pids, collector, archiver })
     }
 

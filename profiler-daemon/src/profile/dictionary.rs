@@ -1,9 +1,6 @@
 //! The named places in code that stacks refer to by index.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
-
-use super::{StringId, Strings};
+use super::{StringId, Texts};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BinaryInfo {
@@ -29,6 +26,13 @@ pub struct Location {
     pub offset: u32,
 }
 
+impl Location {
+    /// One with no binary.
+    pub const fn bare(kind: LocationKind) -> Self {
+        Self { kind, binary: 0, offset: 0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Line {
     pub function: StringId,
@@ -36,49 +40,28 @@ pub struct Line {
     pub line: u32,
 }
 
+/// The first string and the first binary are empty. An entry may appear twice.
+#[derive(Clone, Default)]
 pub struct Dictionary {
-    pub strings: Strings,
-    pub binaries: IndexSet<BinaryInfo, RandomState>,
+    pub strings: Texts,
+    pub binaries: Vec<BinaryInfo>,
     /// Each with the end of its lines.
     locations: Vec<(Location, u32)>,
     lines: Vec<Line>,
 }
 
-impl Default for Dictionary {
-    fn default() -> Self {
-        let binaries = [BinaryInfo::default()].into_iter().collect();
-        Self { strings: Strings::default(), binaries, locations: Vec::new(), lines: Vec::new() }
-    }
-}
-
 impl Dictionary {
-    pub fn add_binary(&mut self, path: &str, build_id: &str) -> u32 {
-        let info =
-            BinaryInfo { path: self.strings.intern(path), build_id: self.strings.intern(build_id) };
-        self.binaries.insert_full(info).0 as u32
-    }
-
-    /// `lines` are innermost first: all but the last are inlined.
-    pub fn add_location(
-        &mut self,
-        location: Location,
-        lines: impl IntoIterator<Item = Line>,
-    ) -> u32 {
-        self.lines.extend(lines);
+    /// `lines` are at least one, innermost first: all but the last are inlined.
+    pub fn add_location(&mut self, location: Location, lines: &[Line]) {
+        self.lines.extend_from_slice(lines);
         self.locations.push((location, self.lines.len() as u32));
-        self.locations.len() as u32 - 1
     }
 
-    /// Adds a location that has only a name.
-    pub fn add_named(&mut self, location: Location, name: &str) -> u32 {
-        let function = self.strings.intern(name);
-        self.add_location(location, [Line { function, ..Line::default() }])
+    pub fn location_count(&self) -> u32 {
+        self.locations.len() as u32
     }
 
-    pub fn location_count(&self) -> usize {
-        self.locations.len()
-    }
-
+    #[inline]
     pub fn location(&self, index: u32) -> (Location, &[Line]) {
         let start = index.checked_sub(1).map_or(0, |before| self.locations[before as usize].1);
         let (location, end) = self.locations[index as usize];
@@ -86,10 +69,14 @@ impl Dictionary {
     }
 
     pub fn locations(&self) -> impl Iterator<Item = (Location, &[Line])> {
-        (0..self.locations.len() as u32).map(|index| self.location(index))
+        (0..self.location_count()).map(|index| self.location(index))
     }
 
-    pub fn bytes(&self) -> usize {
-        self.strings.bytes() + size_of_val(&*self.locations) + size_of_val(&*self.lines)
+    /// Whether a location would refer only to entries that are there.
+    pub fn admits(&self, location: Location, lines: &[Line]) -> bool {
+        let is_known = |line: &Line| line.function.max(line.file).0 < self.strings.count();
+        (location.binary as usize) < self.binaries.len()
+            && !lines.is_empty()
+            && lines.iter().all(is_known)
     }
 }

@@ -1,67 +1,44 @@
 //! Who was running when a sample was taken.
 
-use super::StringId;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Label {
-    Process,
-    Executable,
-    Pid,
-    Thread,
-    User,
-    Container,
-    Unit,
+/// The labels that the profiler gives. Other tools' files have their own.
+pub mod key {
+    pub const PROCESS: &str = "process";
+    pub const EXECUTABLE: &str = "executable";
+    pub const PID: &str = "pid";
+    pub const THREAD: &str = "thread";
+    pub const USER: &str = "user";
+    pub const CONTAINER: &str = "container";
+    pub const UNIT: &str = "unit";
+    pub const ALL: [&str; 7] = [PROCESS, EXECUTABLE, PID, THREAD, USER, CONTAINER, UNIT];
 }
 
-impl Label {
-    pub const ALL: [Self; 7] = [
-        Self::Process,
-        Self::Executable,
-        Self::Pid,
-        Self::Thread,
-        Self::User,
-        Self::Container,
-        Self::Unit,
-    ];
+/// Keys and values in one string, each ended by a zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Labels<'a>(pub &'a str);
 
-    pub fn key(self) -> &'static str {
-        ["process", "executable", "pid", "thread", "user", "container", "unit"][self as usize]
-    }
-}
+impl<'a> Labels<'a> {
+    /// Those of samples that were lost.
+    pub const LOST: Self = Self("process\0[lost]\0");
 
-impl std::str::FromStr for Label {
-    type Err = String;
-
-    fn from_str(key: &str) -> Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|it| it.key().eq_ignore_ascii_case(key.trim()));
-        found.ok_or_else(|| {
-            format!(
-                "there is no label {key:?}; the labels are {}",
-                Self::ALL.map(Self::key).join(", ")
-            )
-        })
-    }
-}
-
-/// A value for each of [`Label::ALL`], empty where there is none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(pub [StringId; Label::ALL.len()]);
-
-impl Labels {
-    pub fn from_fn(value: impl FnMut(Label) -> StringId) -> Self {
-        Self(Label::ALL.map(value))
+    /// The text of these labels, less those that have no value.
+    pub fn join<'b>(pairs: impl IntoIterator<Item = (&'b str, &'b str)>) -> String {
+        let mut text = String::new();
+        for (key, value) in pairs.into_iter().filter(|(_, value)| !value.is_empty()) {
+            for part in [key, value] {
+                text.extend(part.split('\0').flat_map(|piece| ["\u{fffd}", piece]).skip(1));
+                text.push('\0');
+            }
+        }
+        text
     }
 
-    /// Those that have a value.
-    pub fn iter(&self) -> impl Iterator<Item = (Label, StringId)> {
-        Label::ALL.into_iter().zip(self.0).filter(|(_, value)| *value != StringId::default())
+    pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let mut parts = self.0.split('\0');
+        std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
-}
 
-impl std::ops::Index<Label> for Labels {
-    type Output = StringId;
-
-    fn index(&self, label: Label) -> &StringId {
-        &self.0[label as usize]
+    /// Empty if there is no such label.
+    pub fn get(self, key: &str) -> &'a str {
+        self.iter().find(|it| it.0.eq_ignore_ascii_case(key)).map_or("", |it| it.1)
     }
 }

@@ -1,4 +1,4 @@
-//! Distinct strings, packed end to end.
+//! Strings, packed end to end.
 
 use std::hash::BuildHasher;
 
@@ -9,60 +9,81 @@ use hashbrown::HashTable;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StringId(pub u32);
 
-#[derive(Default)]
-pub struct Strings {
+/// A list that may hold a string twice.
+#[derive(Clone, Default)]
+pub struct Texts {
     text: String,
-    /// Of each string but the empty one.
     ends: Vec<u32>,
-    index: HashTable<StringId>,
+}
+
+impl Texts {
+    pub fn push(&mut self, string: &str) -> u32 {
+        self.text.push_str(string);
+        self.ends.push(self.text.len() as u32);
+        self.ends.len() as u32 - 1
+    }
+
+    pub fn get(&self, index: u32) -> &str {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        &self.text[start as usize..self.ends[index as usize] as usize]
+    }
+
+    pub fn count(&self) -> u32 {
+        self.ends.len() as u32
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        (0..self.count()).map(|index| self.get(index))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len() + size_of_val(&*self.ends)
+    }
+}
+
+impl std::ops::Index<StringId> for Texts {
+    type Output = str;
+
+    fn index(&self, id: StringId) -> &str {
+        self.get(id.0)
+    }
+}
+
+/// Distinct strings, of which the first is empty.
+pub struct Strings {
+    texts: Texts,
+    /// With their hashes, so that growing reads no text.
+    index: HashTable<(StringId, u32)>,
     hasher: RandomState,
 }
 
-fn get<'a>(text: &'a str, ends: &[u32], id: StringId) -> &'a str {
-    let end_of = |id: u32| id.checked_sub(1).map_or(0, |at| ends[at as usize] as usize);
-    &text[end_of(id.0.saturating_sub(1))..end_of(id.0)]
+impl Default for Strings {
+    fn default() -> Self {
+        let mut strings =
+            Self { texts: Texts::default(), index: HashTable::new(), hasher: Default::default() };
+        strings.intern("");
+        strings
+    }
 }
 
 impl Strings {
     pub fn intern(&mut self, string: &str) -> StringId {
-        self.find(string).unwrap_or_else(|| {
-            let Self { text, ends, index, hasher } = self;
-            text.push_str(string);
-            ends.push(text.len() as u32);
-            let id = StringId(ends.len() as u32);
-            index.insert_unique(hasher.hash_one(string), id, |&it| {
-                hasher.hash_one(get(text, ends, it))
-            });
-            id
-        })
+        let Self { texts, index, hasher } = self;
+        let hash = hasher.hash_one(string) as u32;
+        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let entry = index.entry(widen(hash), |it| texts[it.0] == *string, |it| widen(it.1));
+        entry.or_insert_with(|| (StringId(texts.push(string)), hash)).get().0
     }
 
-    pub fn find(&self, string: &str) -> Option<StringId> {
-        if string.is_empty() {
-            return Some(StringId::default());
-        }
-        self.index.find(self.hasher.hash_one(string), |&id| &self[id] == string).copied()
-    }
-
-    /// With the empty string.
-    pub fn count(&self) -> usize {
-        self.ends.len() + 1
-    }
-
-    /// In the order of their IDs.
-    pub fn iter(&self) -> impl Iterator<Item = &str> {
-        (0..self.count() as u32).map(|id| &self[StringId(id)])
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.text.len() + size_of_val(&*self.ends) + self.index.allocation_size()
+    pub fn into_texts(self) -> Texts {
+        self.texts
     }
 }
 
-impl std::ops::Index<StringId> for Strings {
-    type Output = str;
+impl std::ops::Deref for Strings {
+    type Target = Texts;
 
-    fn index(&self, id: StringId) -> &str {
-        get(&self.text, &self.ends, id)
+    fn deref(&self) -> &Texts {
+        &self.texts
     }
 }

@@ -1,147 +1,158 @@
-//! Merges windows into one profile.
-
-use std::hash::BuildHasher;
-use std::ops::Range;
+//! Merges a selection into one profile, within a bound on its size.
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use indexmap::IndexSet;
+use indexmap::IndexMap;
+use inflight_proto::v1::QueryRequest;
 
-use crate::lock;
-use crate::profile::{Dictionary, Label, Labels, Line, Location, Profile, StringId};
-use crate::store::{History, Window};
-use crate::symbols::demangle;
+use super::source::{Cancel, Part, Scan, Source};
+use super::{Error, MAX_ROWS, Result, Selection};
+use crate::profile::{
+    DictionaryBuilder, Frame, Line, Location, LocationCopier, LocationKind, Profile, ROOT, Sample,
+    StacksBuilder, StringId, Strings, Transplant, Weight, key,
+};
 
-const UNSEEN: u32 = u32::MAX;
-
-#[derive(Clone, Debug)]
-pub struct Query {
-    /// In nanoseconds since the Unix epoch. A window that overlaps them counts whole.
-    pub times: Range<u64>,
-    pub labels: Vec<(Label, String)>,
-}
-
-impl Query {
-    pub const EVERYTHING: Self = Self { times: 0..u64::MAX, labels: Vec::new() };
-}
+const MAX_FRAMES: u32 = 3_000_000;
+const RARE: &str = "[rare calls]";
 
 #[derive(Default)]
-struct Builder {
-    profile: Profile,
-    label_sets: IndexSet<Labels, RandomState>,
-    /// Indexes of the profile's samples.
-    samples: HashTable<u32>,
-    hasher: RandomState,
+struct Merged {
+    dictionary: DictionaryBuilder,
+    stacks: StacksBuilder,
+    label_sets: Strings,
+    /// By label set and stack.
+    weights: IndexMap<(u32, u32), Weight, RandomState>,
 }
 
-/// What a segment's indexes have become in the profile.
-#[derive(Default)]
-struct Translation {
-    locations: Vec<u32>,
-    functions: Vec<u32>,
-}
-
-pub fn merge(history: &History, query: &Query) -> Profile {
-    let mut builder = Builder::default();
-    let mut times: Option<Range<u64>> = None;
-    for segment in history.overlapping(&query.times) {
-        let mut translation = Translation::default();
-        for window in &segment.windows {
-            builder.add_window(window, query, &lock(&segment.dictionary), &mut translation);
-            let so_far = times.unwrap_or(window.times.clone());
-            times = Some(so_far.start.min(window.times.start)..so_far.end.max(window.times.end));
-        }
-    }
-    let label_sets = builder.label_sets.into_iter().collect();
-    Profile {
-        label_sets,
-        times: times.unwrap_or_default(),
-        period: history.period,
-        ..builder.profile
-    }
-}
-
-impl Builder {
-    fn add_window(
-        &mut self,
-        window: &Window,
-        query: &Query,
-        source: &Dictionary,
-        translation: &mut Translation,
-    ) {
-        translation.locations.resize(source.location_count(), UNSEEN);
-        translation.functions.resize(source.strings.count(), UNSEEN);
-        let label_sets = window.label_sets.iter().map(|labels| {
-            let matches =
-                query.labels.iter().all(|(label, value)| source.strings[labels[*label]] == **value);
-            matches.then(|| {
-                let strings = &mut self.profile.dictionary.strings;
-                let labels =
-                    Labels::from_fn(|label| strings.intern(&source.strings[labels[label]]));
-                self.label_sets.insert_full(labels).0 as u32
-            })
-        });
-        let label_sets: Vec<Option<u32>> = label_sets.collect();
-        let (mut reader, mut translated) = (window.stacks.reader(), Vec::new());
-        while let Some((stack, label_set, count)) = reader.next_sample() {
-            let Some(label_set) = label_sets[label_set as usize] else { continue };
-            translated.clear();
-            translated.extend(
-                stack
-                    .iter()
-                    .map(|&it| translation.location(it, source, &mut self.profile.dictionary)),
-            );
-            self.add_sample(label_set, &translated, count);
+impl Merged {
+    fn add(&mut self, part: &Part) {
+        let Self { dictionary, stacks, label_sets, weights } = self;
+        let (mut copier, mut transplant) =
+            (LocationCopier::from(part.dictionary), Transplant::from(part.stacks));
+        let mut copied_sets = vec![None; part.label_sets.count() as usize];
+        weights.reserve(part.samples.len().saturating_sub(weights.len()));
+        for sample in part.samples {
+            let push =
+                |caller, location| stacks.push(caller, copier.location(location, dictionary));
+            let stack = transplant.stack(ROOT, sample.stack, push);
+            let label_set = *copied_sets[sample.label_set as usize]
+                .get_or_insert_with(|| label_sets.intern(part.label_sets.get(sample.label_set)).0);
+            *weights.entry((label_set, stack)).or_default() += sample.weight;
         }
     }
 
-    fn add_sample(&mut self, label_set: u32, stack: &[u32], count: u64) {
-        let Self { profile, samples, hasher, .. } = self;
-        let key = |&index: &u32| {
-            let sample = &profile.samples[index as usize];
-            (sample.label_set, profile.stack(sample))
-        };
-        let hash = hasher.hash_one((label_set, stack));
-        let next = profile.samples.len() as u32;
-        let index = *samples
-            .entry(hash, |it| key(it) == (label_set, stack), |it| hasher.hash_one(key(it)))
-            .or_insert(next)
-            .get();
-        match profile.samples.get_mut(index as usize) {
-            Some(sample) => sample.count += count,
-            None => profile.add_sample(label_set, stack, count),
+    fn finish(self) -> Profile {
+        let sample = |((label_set, stack), weight)| Sample { label_set, stack, weight };
+        Profile {
+            dictionary: self.dictionary.finish(),
+            stacks: self.stacks.stacks,
+            label_sets: self.label_sets.into_texts(),
+            samples: self.weights.into_iter().map(sample).collect(),
+            ..Profile::default()
         }
+    }
+
+    /// Keeps fewer than this many of the heaviest frames. Each may get one more, for what it lost.
+    fn thin(&mut self, frames: u32) {
+        let mut profile = std::mem::take(self).finish();
+        let Profile { dictionary, stacks, samples, .. } = &mut profile;
+        let mut totals = vec![0u64; stacks.0.len()];
+        for sample in samples.iter() {
+            let total = &mut totals[sample.stack as usize];
+            *total = total.saturating_add(sample.weight.value());
+        }
+        for index in (1..totals.len()).rev() {
+            let caller = stacks.0[index].caller as usize;
+            totals[caller] = totals[caller].saturating_add(totals[index]);
+        }
+        let too_light = *totals.clone().select_nth_unstable_by(frames as usize, |a, b| b.cmp(a)).1;
+
+        let rare = dictionary.location_count();
+        let line = Line { function: StringId(dictionary.strings.push(RARE)), ..Line::default() };
+        dictionary.add_location(Location::bare(LocationKind::Marker), &[line]);
+        let is_kept = |index: u32| index == ROOT || totals[index as usize] > too_light;
+        for index in (1..stacks.count()).filter(|&index| !is_kept(index)) {
+            // A light frame is as its caller, if that is light too.
+            let caller = stacks.0[index as usize].caller;
+            let first = Frame { caller, location: rare };
+            stacks.0[index as usize] =
+                if is_kept(caller) { first } else { stacks.0[caller as usize] };
+        }
+        self.add(&(&profile).into());
     }
 }
 
-impl Translation {
-    #[inline]
-    fn location(&mut self, index: u32, source: &Dictionary, target: &mut Dictionary) -> u32 {
-        if self.locations[index as usize] == UNSEEN {
-            self.locations[index as usize] = self.copy_location(index, source, target);
-        }
-        self.locations[index as usize]
-    }
+/// The labels whose values come before the stacks of a profile with this grouping.
+pub fn roots(group_by: &[String]) -> Vec<String> {
+    if group_by.is_empty() { vec![key::PROCESS.to_owned()] } else { group_by.to_vec() }
+}
 
-    fn copy_location(&mut self, index: u32, source: &Dictionary, target: &mut Dictionary) -> u32 {
-        let (location, lines) = source.location(index);
-        let info = source.binaries[location.binary as usize];
-        let binary = target.add_binary(&source.strings[info.path], &source.strings[info.build_id]);
-        let lines = lines.iter().map(|line| {
-            let function = &mut self.functions[line.function.0 as usize];
-            if *function == UNSEEN {
-                *function = target
-                    .strings
-                    .intern(&demangle::function_name(&source.strings[line.function]))
-                    .0;
+pub fn merge(source: &dyn Source, request: &QueryRequest, cancel: &Cancel) -> Result<Profile> {
+    let selection = &Selection::new(&request.selection)?;
+    let group_by = Some(&request.group_by[..]).filter(|it| !it.is_empty());
+    let max_frames =
+        Some(request.max_frames).filter(|&it| it != 0).unwrap_or(MAX_FRAMES).min(MAX_FRAMES);
+    let (mut merged, mut is_thinned) = (Merged::default(), false);
+    let mut keep_within = |merged: &mut Merged, frames: u32| {
+        if merged.stacks.stacks.count() > frames {
+            merged.thin(frames / 2);
+            is_thinned = true;
+        }
+    };
+    let mut coverage =
+        source.scan(&Scan { selection, group_by, stacks: true, cancel }, &mut |part| {
+            merged.add(&part);
+            keep_within(&mut merged, MAX_FRAMES);
+            if merged.weights.len() > MAX_ROWS { Err(Error::TooLarge) } else { Ok(()) }
+        })?;
+    keep_within(&mut merged, max_frames);
+    if is_thinned {
+        coverage
+            .warnings
+            .push(format!("the rarest calls of this large profile are merged as {RARE}"));
+    }
+    let has_roots = group_by.is_some() || !source.has_named_roots();
+    let roots = if has_roots { roots(&request.group_by) } else { Vec::new() };
+    Ok(Profile { coverage, roots, ..merged.finish() })
+}
+
+/// All of a recording, with every label, however large.
+pub fn everything(source: &dyn Source) -> Result<Profile> {
+    let (selection, keys) = (&Selection::new(&None)?, key::ALL.map(String::from));
+    let scan = Scan { selection, group_by: Some(&keys), stacks: true, cancel: &Cancel::default() };
+    let mut merged = Merged::default();
+    let coverage = source.scan(&scan, &mut |part| {
+        merged.add(&part);
+        Ok(())
+    })?;
+    Ok(Profile { coverage, roots: roots(&[]), ..merged.finish() })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{folded, profile_of, stacks};
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn merging_parts_gives_the_profile_of_all_their_stacks(first in stacks(), second in stacks()) {
+            let parts = vec![profile_of(&first), profile_of(&second)];
+            let merged = merge(&parts, &QueryRequest::default(), &Cancel::default()).unwrap();
+            prop_assert_eq!(folded(&merged), folded(&profile_of(&[first, second].concat())));
+        }
+
+        #[test]
+        fn thinning_keeps_every_sample_under_its_true_callers(stacks in stacks(), max_frames in 1..20u32) {
+            let request = QueryRequest { max_frames, ..Default::default() };
+            let thin = merge(&vec![profile_of(&stacks)], &request, &Cancel::default()).unwrap();
+            prop_assert!(thin.stacks.count() <= max_frames.max(2));
+            let lines = folded(&thin);
+            for kept in lines.keys().map(|it| it.trim_end_matches(RARE)).chain([""]) {
+                let before: u64 = stacks.iter().filter(|it| it.0.starts_with(kept)).map(|it| it.1).sum();
+                prop_assert_eq!(lines.iter().filter(|it| it.0.starts_with(kept)).map(|it| it.1).sum::<u64>(), before);
             }
-            Line {
-                function: StringId(*function),
-                file: target.strings.intern(&source.strings[line.file]),
-                ..*line
-            }
-        });
-        let lines: Vec<Line> = lines.collect();
-        target.add_location(Location { binary, ..location }, lines)
+        }
     }
 }

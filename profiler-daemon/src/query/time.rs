@@ -34,6 +34,8 @@ pub fn instant(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
         _ if words == "now" => Some(now.timestamp()),
         // Seconds ago, or a year, or a Unix time?
         _ if words.parse::<f64>().is_ok() => None,
+        _ if words == "today" => days_ago(0, Time::midnight()),
+        _ if words == "yesterday" => days_ago(1, Time::midnight()),
         Some(("today", time)) => time_of_day(time).and_then(|time| days_ago(0, time)),
         Some(("yesterday", time)) => time_of_day(time).and_then(|time| days_ago(1, time)),
         _ => time_of_day(&words)
@@ -51,6 +53,12 @@ pub fn instant(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
     })
 }
 
+/// As [`instant`], for the API. A time before 1970 becomes the first after it.
+pub fn timestamp(text: &str, now: &ZonedDateTime) -> Result<prost_types::Timestamp, String> {
+    let nanoseconds = instant(text, now)?.as_nanosecond().clamp(1, i64::MAX.into());
+    Ok(super::messages::timestamp(nanoseconds as u64))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -66,6 +74,7 @@ mod tests {
         for (text, expected) in [
             (" 1H 30M ", "2027-01-02T07:30:00Z"),
             ("2 days ago", "2026-12-31T09:00:00Z"),
+            ("yesterday", "2026-12-31T23:00:00Z"),
             ("3:12", "2027-01-02T02:12:00Z"),
             ("23:00:05", "2027-01-01T22:00:05Z"),
             ("Yesterday  03:12", "2027-01-01T02:12:00Z"),

@@ -1,41 +1,167 @@
-//! The functions in which most time went.
+//! The functions, lines, binaries or label values in which most time went.
 
-use crate::profile::{LocationKind, Profile, StringId};
+use std::cmp::Reverse;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct FunctionCost {
-    pub function: StringId,
-    /// Samples in the function itself.
-    pub own: u64,
-    /// Samples with it anywhere on the stack.
-    pub total: u64,
+use inflight_proto::v1::{self, GetTopRequest, GetTopResponse, RowKind};
+
+use super::source::{Cancel, Part, Scan, Source};
+use super::speller::{Speller, Style};
+use super::{Error, MAX_ROWS, Result, Selection, limit};
+use crate::profile::{Labels, Strings, Visit, Weight};
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    own: Weight,
+    total: Weight,
+    /// During a walk: how often it is on the stack, and the weight passed when it first was.
+    depth: u32,
+    entered_at: Weight,
 }
 
-/// By their own samples, most first.
-pub fn top_functions(profile: &Profile) -> Vec<FunctionCost> {
-    let count = profile.dictionary.strings.count();
-    let mut costs: Vec<_> = (0..count as u32)
-        .map(|id| FunctionCost { function: StringId(id), ..Default::default() })
-        .collect();
-    // A recursive function counts once for each sample.
-    let mut last_counted = vec![usize::MAX; count];
-    for (number, sample) in profile.samples.iter().enumerate() {
-        let locations =
-            profile.stack(sample).iter().rev().map(|&it| profile.dictionary.location(it));
-        let code = locations
-            .enumerate()
-            .filter(|(depth, it)| *depth == 0 || it.0.kind != LocationKind::Marker);
-        for (depth, line) in code.flat_map(|(_, (_, lines))| lines).enumerate() {
-            let index = line.function.0 as usize;
-            if depth == 0 {
-                costs[index].own += sample.count;
-            }
-            if std::mem::replace(&mut last_counted[index], number) != number {
-                costs[index].total += sample.count;
-            }
+#[derive(Default)]
+struct Rows {
+    names: Strings,
+    rows: Vec<Row>,
+}
+
+#[inline]
+fn row(rows: &mut Vec<Row>, name: u32) -> &mut Row {
+    if rows.len() <= name as usize {
+        rows.resize(name as usize + 1, Row::default());
+    }
+    &mut rows[name as usize]
+}
+
+impl Rows {
+    fn add_labels(&mut self, part: &Part, key: &str) {
+        for sample in part.samples {
+            let value = Labels(part.label_sets.get(sample.label_set)).get(key);
+            let row = row(&mut self.rows, self.names.intern(value).0);
+            row.own += sample.weight;
+            row.total += sample.weight;
         }
     }
-    costs.retain(|cost| cost.total != 0);
-    costs.sort_by_key(|cost| std::cmp::Reverse((cost.own, cost.total)));
-    costs
+
+    /// One walk of the tree. A name's total is the weight passed while it is on the stack, so a
+    /// recursive function counts once.
+    fn add_stacks(&mut self, part: &Part, style: Style) {
+        let (mut slots, mut weights) = (vec![0u32; part.stacks.0.len()], vec![Weight::default()]);
+        for sample in part.samples {
+            let slot = &mut slots[sample.stack as usize];
+            if *slot == 0 {
+                *slot = weights.len() as u32;
+                weights.push(Weight::default());
+            }
+            weights[*slot as usize] += sample.weight;
+        }
+        let Self { names, rows } = self;
+        let (mut speller, mut passed) = (Speller::new(part.dictionary, style), Weight::default());
+        part.stacks.walk(part.samples.iter().map(|it| it.stack), |visit| match visit {
+            Visit::Enter(frame) => {
+                let words = speller.words(part.stacks.0[frame as usize].location, names);
+                for &word in words {
+                    let row = row(rows, word);
+                    if row.depth == 0 {
+                        row.entered_at = passed;
+                    }
+                    row.depth += 1;
+                }
+                if let (slot @ 1.., Some(&leaf)) = (slots[frame as usize], words.last()) {
+                    rows[leaf as usize].own += weights[slot as usize];
+                    passed += weights[slot as usize];
+                }
+            }
+            Visit::Leave(frame) => {
+                for &word in speller.words(part.stacks.0[frame as usize].location, names) {
+                    let row = &mut rows[word as usize];
+                    row.depth -= 1;
+                    if row.depth == 0 {
+                        row.total += passed - row.entered_at;
+                    }
+                }
+            }
+        });
+    }
+}
+
+pub fn top(
+    source: &dyn Source,
+    request: &GetTopRequest,
+    cancel: &Cancel,
+) -> Result<GetTopResponse> {
+    let ranking = request.ranking.clone().unwrap_or_default();
+    let style = match ranking.kind() {
+        RowKind::Unspecified | RowKind::Function => Some(Style::Function),
+        RowKind::Line => Some(Style::Line),
+        RowKind::Binary => Some(Style::Binary),
+        RowKind::Label => None,
+    };
+    let label = Vec::from_iter(style.is_none().then(|| ranking.label.trim().to_owned()));
+    let selection = &Selection::new(&request.selection)?;
+    let scan = Scan { selection, group_by: Some(&label), stacks: style.is_some(), cancel };
+    let (mut sums, mut total) = (Rows::default(), Weight::default());
+    let coverage = source.scan(&scan, &mut |part| {
+        total += part.samples.iter().map(|it| it.weight).sum();
+        match style {
+            Some(style) => sums.add_stacks(&part, style),
+            None => sums.add_labels(&part, &label[0]),
+        }
+        if sums.rows.len() > MAX_ROWS { Err(Error::TooLarge) } else { Ok(()) }
+    })?;
+
+    let sought = ranking.containing.to_lowercase();
+    let is_shown = |(name, row): &(&str, &Row)| {
+        row.total.value() != 0 && (sought.is_empty() || name.to_lowercase().contains(&sought))
+    };
+    let rank = |&(name, row): &(_, &Row)| {
+        (Reverse(if ranking.by_total { [row.total, row.own] } else { [row.own, row.total] }), name)
+    };
+    let shown = sums.names.iter().zip(&sums.rows).filter(is_shown);
+    let first = limit(ranking.limit).min(sums.rows.len());
+    let rows = itertools::Itertools::k_smallest_relaxed_by_key(shown, first, rank);
+    let cost = |(name, row): (&str, &Row)| v1::Cost {
+        name: name.to_owned(),
+        self_: row.own.into(),
+        total: row.total.into(),
+    };
+    Ok(GetTopResponse {
+        coverage: coverage.into(),
+        total: total.into(),
+        rows: rows.map(cost).collect(),
+    })
+}
+
+/// The rows that `function`, `line`, `binary` or the name of a label stands for.
+pub fn ranking_by(word: &str) -> v1::Ranking {
+    let kind = match &*word.trim().to_lowercase() {
+        "function" | "functions" | "" => RowKind::Function,
+        "line" | "lines" => RowKind::Line,
+        "binary" | "binaries" => RowKind::Binary,
+        _ => RowKind::Label,
+    };
+    let label = if kind == RowKind::Label { word.to_owned() } else { String::new() };
+    v1::Ranking { kind: kind.into(), label, ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{profile_of, stacks};
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn self_and_total_are_the_samples_that_end_in_a_function_and_that_have_it(stacks in stacks()) {
+            let answer = top(&vec![profile_of(&stacks)], &GetTopRequest::default(), &Cancel::default()).unwrap();
+            let sum = |counts: &dyn Fn(&str) -> bool| stacks.iter().filter(|it| counts(&it.0)).map(|it| it.1).sum::<u64>();
+            for name in ["a", "b", "c", "d"] {
+                let row = answer.rows.iter().find(|it| it.name == name).cloned().unwrap_or_default();
+                prop_assert_eq!(Weight::from(row.self_).samples, sum(&|stack| stack.ends_with(name)));
+                prop_assert_eq!(Weight::from(row.total).samples, sum(&|stack| stack.contains(name)));
+            }
+            prop_assert!(answer.rows.is_sorted_by_key(|it| Reverse(Weight::from(it.self_))));
+        }
+    }
 }

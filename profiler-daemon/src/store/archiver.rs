@@ -1,115 +1,72 @@
-//! Names each window and stores it.
-
-use std::sync::Arc;
+//! Names each window and records it.
 
 use foldhash::HashMap;
 use profiler_common::record::Comm;
 
-use super::{History, Stacks, Window};
+use super::Recorder;
 use crate::aggregate::{Identity, RawWindow};
-use crate::lock;
-use crate::profile::{Dictionary, Label, Labels, Location, LocationKind, StringId};
+use crate::profile::{Labels, Location, LocationKind, key};
 use crate::symbols::Namer;
 
-const LOST: &str = "[lost]";
+const MARKER: Location = Location::bare(LocationKind::Marker);
 
 pub struct Archiver {
     namer: Namer,
-    history: Arc<History>,
-    /// Locations in the current dictionary, by their text.
-    markers: HashMap<String, u32>,
+    pub recorder: Recorder,
     users: HashMap<u32, String>,
 }
 
 impl Archiver {
-    pub fn new(namer: Namer, history: Arc<History>) -> Self {
-        Self { namer, history, markers: HashMap::default(), users: HashMap::default() }
+    pub fn new(namer: Namer, recorder: Recorder) -> Self {
+        Self { namer, recorder, users: HashMap::default() }
     }
 
     pub fn store(&mut self, raw: RawWindow, map_bytes: u64) {
         let RawWindow { times, identities, samples, frames, binaries, mut books } = raw;
-        let (dictionary, is_new) = self.history.dictionary(self.namer.bytes());
-        if is_new {
-            self.namer.start_over();
-            (self.markers, self.users) = Default::default();
+        if self.recorder.begin(times) {
+            self.namer.remember_at_most(0);
+            self.users.clear();
         }
-        let mut located = self.namer.locate(&frames, &binaries, &dictionary);
+        let located = self.namer.locate(&frames, &binaries, self.recorder.dictionary());
         drop(frames);
         self.namer.retain(&binaries);
-        for identity in &identities {
-            self.users.entry(identity.uid).or_insert_with(|| user_name(identity.uid));
-        }
+        self.namer.remember_at_most(self.recorder.remembered_names());
 
-        let mut dictionary = lock(&dictionary);
-        let mut label_sets: Vec<Labels> =
-            identities.iter().map(|it| self.labels(it, &mut dictionary)).collect();
-        // Reversed as a whole, every stack reads from its root. A cut one is copied, after its mark.
-        located.reverse();
-        let len = located.len();
-        let mut placed = Vec::with_capacity(samples.len());
+        let series: Vec<u32> = identities.iter().map(|it| self.series_of(it)).collect();
+        let recorder = &mut self.recorder;
         for sample in samples {
-            let mut stack = len - sample.frames.end as usize..len - sample.frames.start as usize;
-            if let Some(reason) = sample.ending.truncation() {
-                let start = located.len();
-                located.push(self.marker(format!("[truncated: {reason}]"), &mut dictionary));
-                located.extend_from_within(stack);
-                stack = start..located.len();
-            }
+            let mark =
+                |reason| recorder.dictionary().named(MARKER, &format!("[truncated: {reason}]"));
+            let mark = sample.ending.truncation().map(mark);
+            let stack = &located[sample.frames.start as usize..sample.frames.end as usize];
+            let (identity, stack) = (sample.identity as usize, stack.iter().rev().copied());
+            let pid = identities[identity].pid;
+            recorder.add(series[identity], pid, mark.into_iter().chain(stack), sample.count);
             books.reported += sample.count;
-            placed.push((stack, sample.identity, sample.count));
         }
         for (loss, &count) in &books.lost {
-            let name = dictionary.strings.intern(LOST);
-            label_sets.push(Labels::from_fn(|label| {
-                if label == Label::Process { name } else { StringId::default() }
-            }));
-            located.push(self.marker(format!("[lost: {}]", loss.reason()), &mut dictionary));
-            placed.push((located.len() - 1..located.len(), label_sets.len() as u32 - 1, count));
+            let series = recorder.series(Labels::LOST.0);
+            let mark = recorder.dictionary().named(MARKER, &format!("[lost: {}]", loss.reason()));
+            recorder.add(series, 0, [mark].into_iter(), count);
         }
-        let dictionary_bytes = dictionary.bytes();
-        drop(dictionary);
-
-        let stacks = Stacks::encode(
-            placed
-                .into_iter()
-                .map(|(stack, labels, count)| (&located[stack], labels, count))
-                .collect(),
-        );
-        let window = Window { times, label_sets: label_sets.into(), stacks };
-        self.history.append(window, dictionary_bytes, &books, map_bytes);
+        recorder.commit(&books, map_bytes);
     }
 
-    fn marker(&mut self, text: String, dictionary: &mut Dictionary) -> u32 {
-        let location = Location { kind: LocationKind::Marker, binary: 0, offset: 0 };
-        *self.markers.entry(text).or_insert_with_key(|text| dictionary.add_named(location, text))
-    }
-
-    fn labels(&self, identity: &Identity, dictionary: &mut Dictionary) -> Labels {
-        let name = |comm: &Comm| {
+    fn series_of(&mut self, identity: &Identity) -> u32 {
+        fn name(comm: &Comm) -> std::borrow::Cow<'_, str> {
             String::from_utf8_lossy(comm.split(|&byte| byte == 0).next().unwrap_or_default())
-                .into_owned()
-        };
+        }
+        let executable = identity.executable.as_deref().map(|it| it.to_string_lossy());
+        let user = self.users.entry(identity.uid).or_insert_with(|| user_name(identity.uid));
         let cgroup = identity.cgroup.as_deref();
-        Labels::from_fn(|label| {
-            let mut intern = |text: &str| dictionary.strings.intern(text);
-            match label {
-                Label::Process => intern(&name(&identity.process_name)),
-                Label::Executable => intern(
-                    &identity
-                        .executable
-                        .as_deref()
-                        .map(|it| it.to_string_lossy())
-                        .unwrap_or_default(),
-                ),
-                Label::Pid => intern(&identity.pid.to_string()),
-                Label::Thread => intern(&name(&identity.thread_name)),
-                Label::User => intern(&self.users[&identity.uid]),
-                Label::Container => {
-                    intern(cgroup.and_then(|it| it.container()).unwrap_or_default())
-                }
-                Label::Unit => intern(cgroup.and_then(|it| it.units().last()).unwrap_or_default()),
-            }
-        })
+        self.recorder.series(&Labels::join([
+            (key::PROCESS, &*name(&identity.process_name)),
+            (key::EXECUTABLE, &executable.unwrap_or_default()),
+            (key::THREAD, &name(&identity.thread_name)),
+            (key::USER, user),
+            (key::CONTAINER, cgroup.and_then(|it| it.container()).unwrap_or_default()),
+            (key::UNIT, cgroup.and_then(|it| it.units().last()).unwrap_or_default()),
+        ]))
     }
 }
 

@@ -1,40 +1,50 @@
-//! The windows that queries can reach.
+//! The list of segments, which the archiver's thread writes and queries read.
 
-use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::Stacks;
+use tokio::sync::watch;
+
+use super::{Window, placement};
 use crate::aggregate::Books;
-use crate::lock;
-use crate::profile::{Dictionary, Labels};
+use crate::{clock, lock};
 
-pub struct Window {
-    /// In nanoseconds since the Unix epoch.
-    pub times: Range<u64>,
-    pub label_sets: Box<[Labels]>,
-    pub stacks: Stacks,
+/// A window, with what it adds to its segment's series and code.
+pub struct Batch {
+    pub series: Vec<u8>,
+    pub code: Vec<u8>,
+    pub window: Window,
 }
 
-impl Window {
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&*self.label_sets) + self.stacks.bytes()
+impl Batch {
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.series.len() + self.code.len() + self.window.bytes()
     }
 }
 
-/// Windows that share a dictionary. Dropping a whole segment frees the names that only it used,
-/// so nothing has to be collected.
+/// Windows that follow each other with no gap and share a dictionary. Dropping a whole segment
+/// frees the names that only it used, so nothing has to be collected.
 #[derive(Clone, Default)]
 pub struct Segment {
-    pub dictionary: Arc<Mutex<Dictionary>>,
-    pub windows: Vec<Arc<Window>>,
-    window_bytes: usize,
-    dictionary_bytes: usize,
+    pub(super) id: u64,
+    /// The CPU time that one sample stands for, in nanoseconds.
+    pub period: u64,
+    /// As the wall clock read then.
+    pub(super) stamped: Range<u64>,
+    /// How much earlier that was by the clock as it is set now.
+    pub(super) shift: u64,
+    pub(super) file: Option<PathBuf>,
+    /// All of a recording and, in a daemon, what the disk has not taken yet.
+    pub(super) unwritten: Vec<Arc<Batch>>,
+    /// Whether its last windows were given up. Later ones would refer to the names in those.
+    pub(super) is_cut: bool,
+    pub(super) problem: Option<String>,
 }
 
 impl Segment {
-    fn bytes(&self) -> usize {
-        self.window_bytes + self.dictionary_bytes
+    pub fn times(&self) -> Range<u64> {
+        self.stamped.start - self.shift..self.stamped.end - self.shift
     }
 }
 
@@ -42,75 +52,74 @@ impl Segment {
 #[derive(Clone, Default)]
 pub struct Totals {
     pub books: Books,
-    pub started: u64,
-    pub history_since: u64,
-    pub history_bytes: usize,
     pub map_bytes: u64,
+    pub disk_bytes: u64,
+    /// Why the last window could not be written.
+    pub(super) write_failure: Option<String>,
 }
 
+#[derive(Default)]
+pub(super) struct State {
+    /// In the order in which they were written.
+    pub segments: Vec<Segment>,
+    pub totals: Totals,
+}
+
+#[derive(Default)]
 pub struct History {
-    /// The CPU time that one sample stands for, in nanoseconds.
-    pub period: u64,
-    budget: usize,
-    state: Mutex<(VecDeque<Segment>, Totals)>,
+    state: Mutex<State>,
+    /// The times of the latest window.
+    pub(super) latest: watch::Sender<Range<u64>>,
 }
 
 impl History {
-    pub fn new(period: u64, budget: usize, started: u64) -> Self {
-        let totals = Totals { started, history_since: started, ..Totals::default() };
-        Self { period, budget, state: Mutex::new(([Segment::default()].into(), totals)) }
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
     }
 
     pub fn totals(&self) -> Totals {
-        lock(&self.state).1.clone()
+        self.state().totals.clone()
     }
 
-    /// The windows that overlap these times, by segment.
+    /// Tells the times of each new window, or of the latest if several have come.
+    pub fn follow(&self) -> watch::Receiver<Range<u64>> {
+        self.latest.subscribe()
+    }
+
+    /// The segments that overlap these times, oldest first.
     pub fn overlapping(&self, times: &Range<u64>) -> Vec<Segment> {
-        let overlaps = |it: &&Arc<Window>| it.times.start < times.end && times.start < it.times.end;
-        let narrowed = |segment: &Segment| Segment {
-            dictionary: segment.dictionary.clone(),
-            windows: segment.windows.iter().filter(overlaps).cloned().collect(),
-            ..Segment::default()
-        };
-        lock(&self.state).0.iter().map(narrowed).collect()
+        let segments = &mut self.state().segments;
+        let stamped: Vec<_> = segments.iter().map(|it| it.stamped.clone()).collect();
+        // Until its first window after a step, the last segment is the one that is ahead.
+        let shifts = placement::shifts(&stamped, clock::wall() + clock::STEP);
+        segments.iter_mut().zip(shifts).for_each(|(segment, shift)| segment.shift = shift);
+        let overlaps = |it: &&Segment| it.times().start < times.end && times.start < it.times().end;
+        segments.iter().filter(overlaps).cloned().collect()
     }
 
-    /// The dictionary for the next window, and whether it is a new one. `index_bytes` is what the
-    /// caller holds for the current one.
-    pub(super) fn dictionary(&self, index_bytes: usize) -> (Arc<Mutex<Dictionary>>, bool) {
-        let segments = &mut lock(&self.state).0;
-        let is_full = segments.back().is_none_or(|it| it.bytes() + index_bytes > self.budget / 2);
-        if is_full {
-            segments.push_back(Segment::default());
-        }
-        (segments[segments.len() - 1].dictionary.clone(), is_full)
+    /// What is wrong with the disk and with each damaged file.
+    pub fn problems(&self) -> Vec<String> {
+        let State { segments, totals } = &*self.state();
+        let damaged = segments.iter().filter_map(|it| it.problem.clone());
+        totals.write_failure.clone().into_iter().chain(damaged).collect()
     }
 
-    pub(super) fn append(
-        &self,
-        window: Window,
-        dictionary_bytes: usize,
-        books: &Books,
-        map_bytes: u64,
-    ) {
-        let (segments, totals) = &mut *lock(&self.state);
-        if let Some(segment) = segments.back_mut().filter(|_| window.stacks.bytes() != 0) {
-            segment.dictionary_bytes = dictionary_bytes;
-            segment.window_bytes += window.bytes();
-            segment.windows.push(Arc::new(window));
+    /// The files that have no known times, so that any query may be missing them.
+    pub fn unreadable(&self) -> Vec<String> {
+        let state = self.state();
+        let timeless = state.segments.iter().filter(|it| it.stamped.is_empty());
+        timeless.filter_map(|it| it.problem.clone()).collect()
+    }
+
+    pub(super) fn update<T>(&self, id: u64, change: impl FnOnce(&mut Segment) -> T) -> Option<T> {
+        self.state().segments.iter_mut().rfind(|it| it.id == id).map(change)
+    }
+
+    /// Nothing more is then written to that segment.
+    pub(super) fn report_damage(&self, id: u64, problem: String) {
+        let is_new = |it: &mut Segment| it.problem.replace(problem.clone()).is_none();
+        if self.update(id, is_new) == Some(true) {
+            log::warn!("{problem}");
         }
-        // The newest segment may grow to half the budget, and the one before it always stays.
-        let sealed = |segments: &VecDeque<Segment>| {
-            segments.iter().rev().skip(1).map(Segment::bytes).sum::<usize>()
-        };
-        while segments.len() > 2 && sealed(segments) > self.budget / 2 {
-            let dropped =
-                segments.pop_front().and_then(|it| it.windows.last().map(|it| it.times.end));
-            totals.history_since = dropped.unwrap_or(totals.history_since);
-        }
-        totals.history_bytes = segments.iter().map(Segment::bytes).sum();
-        totals.map_bytes = map_bytes;
-        totals.books.add(books);
     }
 }

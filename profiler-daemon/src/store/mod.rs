@@ -1,9 +1,23 @@
-//! Named windows, kept in memory within a budget.
+//! History: named windows, in segments that each have a dictionary and a file of their own.
 
 mod archiver;
+mod bytes;
+mod code;
+mod directory;
+mod file;
 mod history;
-mod stacks;
+mod keeper;
+mod placement;
+mod reader;
+mod recorder;
+mod series;
+mod tidy;
+mod window;
 
 pub use archiver::Archiver;
-pub use history::{History, Segment, Totals, Window};
-pub use stacks::{Stacks, StacksReader};
+pub use directory::Directory;
+pub use history::{History, Segment, Totals};
+pub use keeper::{Retention, Storage};
+pub use reader::{SegmentReader, Wanted};
+pub use recorder::Recorder;
+pub use window::{Entry, Window};

@@ -1,5 +1,5 @@
-//! Symbols as their programmers wrote them. They are stored mangled, which is shorter, and
-//! demangled only when someone looks.
+//! Symbols as their programmers wrote them. That is slow, so it waits until history is packed, or
+//! until someone looks.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};

@@ -2,7 +2,6 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use foldhash::{HashMap, HashSet};
 use profiler_common::frame::{FileId, Frame, Place};
@@ -11,9 +10,8 @@ use super::debug_files::{self, DebugSources};
 use super::names::{Answer, Description, Named, Names, Question};
 use crate::capture::{KernelNames, KernelSymbol};
 use crate::clock::SECOND;
-use crate::lock;
 use crate::process::{Binaries, Binary, open};
-use crate::profile::{Dictionary, Line, Location, LocationKind, StringId};
+use crate::profile::{DictionaryBuilder, Line, Location, LocationKind, Memo, StringId};
 use crate::worker::{Client, Failure};
 
 /// For one question. The first about a file with a gigabyte of DWARF takes seconds.
@@ -30,10 +28,8 @@ pub struct Namer {
     /// Files on which a worker has failed: once, so they go without DWARF, or twice.
     without_dwarf: HashSet<FileId>,
     unreadable: HashSet<FileId>,
-    /// The rest holds indexes into the current dictionary.
-    locations: HashMap<Frame, u32>,
-    /// Those in modules and BPF programs, whose addresses may be reused, go by their names.
-    movable: HashMap<(Location, StringId), u32>,
+    /// By frame, indexes into the current dictionary.
+    locations: Memo,
 }
 
 impl Namer {
@@ -45,18 +41,13 @@ impl Namer {
             build_ids: HashMap::default(),
             without_dwarf: HashSet::default(),
             unreadable: HashSet::default(),
-            locations: HashMap::default(),
-            movable: HashMap::default(),
+            locations: Memo::default(),
         }
     }
 
-    /// Forgets the dictionary that it has been filling.
-    pub fn start_over(&mut self) {
-        (self.locations, self.movable) = Default::default();
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.locations.capacity() * size_of::<(Frame, u32)>()
+    /// Forgets its locations if they are more than this. Zero starts over, for a new dictionary.
+    pub fn remember_at_most(&mut self, locations: usize) {
+        self.locations.keep_within(locations);
     }
 
     /// Lets go of every file that is no longer among `binaries`.
@@ -67,13 +58,12 @@ impl Namer {
         self.unreadable.retain(|file| binaries.contains_key(file));
     }
 
-    /// The location of each frame. New ones are added to the dictionary, which is locked only for
-    /// that and never while a worker runs.
+    /// The location of each frame. New ones are added to the dictionary.
     pub fn locate(
         &mut self,
         frames: &[Frame],
         binaries: &Binaries,
-        dictionary: &Mutex<Dictionary>,
+        dictionary: &mut DictionaryBuilder,
     ) -> Vec<u32> {
         // Anonymous code has no names, and its addresses differ from run to run.
         let key = |frame: Frame| match frame.place() {
@@ -82,7 +72,7 @@ impl Namer {
         };
         let mut new = HashSet::default();
         let known = frames.iter().map(|&frame| {
-            self.locations.get(&key(frame)).copied().unwrap_or_else(|| {
+            self.locations.get(key(frame).0).unwrap_or_else(|| {
                 new.insert(key(frame));
                 UNNAMED
             })
@@ -99,16 +89,16 @@ impl Namer {
                 }
                 Place::Kernel(_) => self.name_in_kernel(group, &mut movable, dictionary),
                 Place::Anonymous(_) => {
-                    let location = Location { kind: LocationKind::Jit, binary: 0, offset: 0 };
-                    self.locations
-                        .insert(group[0], lock(dictionary).add_named(location, "[anonymous code]"));
+                    let add =
+                        || dictionary.named(Location::bare(LocationKind::Jit), "[anonymous code]");
+                    self.locations.get_or_insert_with(group[0].0, add);
                 }
             }
         }
         for (location, &frame) in located.iter_mut().zip(frames).filter(|(it, _)| **it == UNNAMED) {
-            *location = self.locations[&key(frame)];
+            *location = self.locations.get(key(frame).0).expect("each new frame has been named");
         }
-        movable.iter().for_each(|frame| _ = self.locations.remove(frame));
+        movable.iter().for_each(|frame| self.locations.remove(frame.0));
         located
     }
 
@@ -116,9 +106,8 @@ impl Namer {
         &mut self,
         frames: &[Frame],
         movable: &mut Vec<Frame>,
-        dictionary: &Mutex<Dictionary>,
+        dictionary: &mut DictionaryBuilder,
     ) {
-        let dictionary = &mut *lock(dictionary);
         let mut rest = frames.iter();
         let mut add = |symbol: Option<KernelSymbol>| {
             let Some(&frame) = rest.next() else { return };
@@ -127,20 +116,17 @@ impl Namer {
                 offset: 0,
                 module: Some("unknown"),
             });
-            let binary =
-                dictionary.add_binary(&format!("[{}]", symbol.module.unwrap_or("kernel")), "");
+            let binary = dictionary.binary(&format!("[{}]", symbol.module.unwrap_or("kernel")), "");
             let location = Location { kind: LocationKind::Kernel, binary, offset: symbol.offset };
+            let line = [Line { function: dictionary.symbol(symbol.name), ..Line::default() }];
+            // Addresses in modules and BPF programs may be reused, so those go by their names.
             let index = if symbol.module.is_some() || symbol.name.starts_with("bpf_") {
                 movable.push(frame);
-                let key = (location, dictionary.strings.intern(symbol.name));
-                *self
-                    .movable
-                    .entry(key)
-                    .or_insert_with(|| dictionary.add_named(location, symbol.name))
+                dictionary.location(location, &line)
             } else {
-                dictionary.add_named(location, symbol.name)
+                dictionary.add_location(location, &line)
             };
-            self.locations.insert(frame, index);
+            self.locations.get_or_insert_with(frame.0, || index);
         };
         if let Err(error) = self.kernel.resolve(bytemuck::cast_slice(frames), &mut add) {
             log::warn!("cannot name kernel frames: {error}");
@@ -152,7 +138,7 @@ impl Namer {
         &mut self,
         frames: &[Frame],
         binary: Option<&Binary>,
-        dictionary: &Mutex<Dictionary>,
+        dictionary: &mut DictionaryBuilder,
     ) {
         let path = binary.map_or("[unknown]".into(), |it| it.path.to_string_lossy());
         let file_name = path.rsplit('/').next().unwrap_or_default();
@@ -162,31 +148,35 @@ impl Namer {
             let build_id =
                 binary.and_then(|it| self.build_ids.get(&it.id)).map_or("", String::as_str);
 
-            let dictionary = &mut *lock(dictionary);
-            let binary = dictionary.add_binary(&path, build_id);
-            let mut intern = |text: &str| match text.starts_with("+0x") {
-                true => dictionary.strings.intern(&format!("{file_name}{text}")),
-                false => dictionary.strings.intern(text),
-            };
-            let strings: Vec<StringId> = named.strings.iter().map(|text| intern(text)).collect();
-            let string = |index: u32| strings.get(index as usize).copied().unwrap_or_default();
-            let mut lines = &named.lines[..];
+            let binary = dictionary.binary(&path, build_id);
+            let mut strings: Vec<Option<StringId>> = vec![None; named.strings.len()];
+            let (mut rest, mut lines) = (&named.lines[..], Vec::new());
             for (index, (&frame, offset)) in frames.iter().zip(offsets).enumerate() {
-                let location = Location { kind: LocationKind::Native, binary, offset };
-                let count = named.counts.get(index).copied().unwrap_or(0);
-                let added = match lines.split_off(..usize::from(count)).filter(|it| !it.is_empty())
-                {
-                    Some(own) => {
-                        let line = |&[function, file, line]: &[u32; 3]| Line {
-                            function: string(function),
-                            file: string(file),
-                            line,
-                        };
-                        dictionary.add_location(location, own.iter().map(line))
-                    }
-                    None => dictionary.add_named(location, &format!("{file_name}+{offset:#x}")),
+                let mut string = |index: u32, is_function: bool| {
+                    let Some(text) = named.strings.get(index as usize) else { return StringId(0) };
+                    *strings[index as usize].get_or_insert_with(|| match is_function {
+                        true if text.starts_with("+0x") => {
+                            dictionary.string(&format!("{file_name}{text}"))
+                        }
+                        true => dictionary.symbol(text),
+                        false => dictionary.string(text),
+                    })
                 };
-                self.locations.insert(frame, added);
+                let count = named.counts.get(index).copied().unwrap_or(0);
+                let own = rest.split_off(..usize::from(count)).unwrap_or_default();
+                lines.clear();
+                lines.extend(own.iter().map(|&[function, file, line]| Line {
+                    function: string(function, true),
+                    file: string(file, false),
+                    line,
+                }));
+                if lines.is_empty() {
+                    let function = dictionary.string(&format!("{file_name}+{offset:#x}"));
+                    lines.push(Line { function, ..Line::default() });
+                }
+                let location = Location { kind: LocationKind::Native, binary, offset };
+                self.locations
+                    .get_or_insert_with(frame.0, || dictionary.add_location(location, &lines));
             }
         }
     }

@@ -20,9 +20,45 @@ fn grpcurl_lists_and_calls_the_api_by_reflection() {
             sh(&format!("{GRPCURL} inflight.v1.ProfilerService/Query")).contains("\"first_work\"")
         );
         let refused = try_sh(
-            r#"grpcurl -plaintext -d '{"matchers":[{"key":"x"}]}' unix://$PWD/s inflight.v1.ProfilerService/Query"#,
+            r#"grpcurl -plaintext -d '{"selection":{"matchers":[{"key":"x"}]}}' unix://$PWD/s inflight.v1.ProfilerService/Query"#,
         );
         assert!(stderr(&refused).contains("InvalidArgument"), "{}", stderr(&refused));
+    });
+}
+
+#[test]
+fn every_call_answers_and_watch_sends_each_window_once() {
+    isolated(|| {
+        let daemon = Daemon::start("-F 997");
+        let call = |name: &str, request: &str| {
+            format!(
+                "grpcurl -plaintext -d '{request}' unix://$PWD/s inflight.v1.ProfilerService/{name}"
+            )
+        };
+        let only_first =
+            r#""matchers":[{"key":"process","value":"fir.*","kind":"MATCH_KIND_REGEX"}]"#;
+        let watch = call("Watch", &format!(r#"{{{only_first},"interval":"0.2s"}}"#));
+        let watching = Running::start(&format!("{watch} >windows"));
+        wait_until(|| try_sh("grep isLast windows").status.success());
+        sh(&format!("{} 700", portable("first")));
+        let selection = format!(r#""selection":{{{only_first}}}"#);
+        for (name, more, expected) in [
+            ("GetTop", "", r#""name": "first_work""#),
+            ("GetCallers", r#","function":"first_work""#, r#""name": "main""#),
+            ("GetDiff", r#","base":{"matchers":[{"key":"pid","value":"0"}]}"#, r#""change": 0."#),
+            ("GetTimeline", r#","group_by":"process""#, r#""value": "first""#),
+            ("ListLabelNames", "", r#""executable""#),
+            ("ListLabelValues", r#","label":"user""#, r#""name": "root""#),
+        ] {
+            let answer = sh(&call(name, &format!("{{{selection}{more}}}")));
+            assert!(answer.contains(expected), "{name}: {answer}");
+        }
+        let total = daemon.query("-l process=first").total();
+        sleep(0.5);
+        daemon.0.signal(rustix::process::Signal::TERM);
+        assert!(stderr(&watching.wait()).contains("shutting down"));
+        let counts = sh(r#"sed -n 's/.*"samples": "\([0-9]*\)".*/\1/p' windows"#);
+        assert_eq!(counts.lines().map(|it| it.parse::<u64>().unwrap()).sum::<u64>(), total);
     });
 }
 
@@ -56,23 +92,6 @@ fn the_socket_is_private_exclusive_and_cleaned_up() {
         assert!(stderr(&try_sh("inflight daemon --socket copy")).contains("not a socket"));
         daemon.0.signal(rustix::process::Signal::TERM);
         assert!(daemon.0.wait().status.success());
-        assert_eq!(sh("ls"), "copy\n");
-    });
-}
-
-#[test]
-fn history_keeps_to_its_budget_and_drops_the_oldest() {
-    isolated(|| {
-        let daemon = Daemon::start("-F 10000 --history-mib 1");
-        sh(&format!("{} 50", portable("first")));
-        let _program = Running::start(&format!("{} paths", portable("unwinding")));
-        wait_until(|| {
-            let status = daemon.status();
-            assert!(status["usage"]["history_bytes"].as_u64().unwrap() < 1_200_000, "{status}");
-            status["history_since"] != status["started"]
-        });
-        let profile = daemon.query("");
-        assert_eq!(profile.count("first;*"), 0);
-        profile.only("unwinding;*").expect(99.0, &[&format!("unwinding;{MAIN};many_paths;*")]);
+        assert_eq!(sh("ls"), "copy\nhistory\n");
     });
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use profiler_daemon::pipeline::{Config, Pipeline, Selection};
-use profiler_daemon::query::{Query, merge};
+use profiler_daemon::query::everything;
 use rustix::process::Signal;
 
 use crate::fixtures::portable;
@@ -125,7 +125,7 @@ fn start_pipeline(frequency: u32) -> Pipeline {
     Pipeline::start(Config {
         frequency,
         selection,
-        history_bytes: usize::MAX,
+        storage: None,
         debug_sources,
         program: INFLIGHT.into(),
     })
@@ -163,7 +163,7 @@ fn the_books_balance_with_the_kernels_count_under_back_to_back_drains() {
         let runs = aya::programs::loaded_programs().flatten().find(is_ours).unwrap().run_count();
         println!("{books:?}");
         assert_eq!(runs, books.taken + books.out_of_scope);
-        assert_eq!(merge(&history, &Query::EVERYTHING).total(), books.taken);
+        assert_eq!(everything(&*history).unwrap().total().samples, books.taken);
         assert!(books.taken > 2_000);
     });
 }
@@ -188,7 +188,7 @@ fn attaching_and_detaching_balances_and_leaves_nothing() {
             let history = pipeline.stop().unwrap();
             let books = history.totals().books;
             assert_eq!(books.taken, books.reported + books.total_lost());
-            assert_eq!(merge(&history, &Query::EVERYTHING).total(), books.taken);
+            assert_eq!(everything(&*history).unwrap().total().samples, books.taken);
             taken += books.taken;
         }
         assert!(taken > 0);

@@ -32,6 +32,49 @@ fn a_cpu_that_goes_offline_and_returns_is_sampled_again() {
 }
 
 #[test]
+fn cpus_with_a_gap_in_their_numbers_are_sampled() {
+    on_own_machine(|| {
+        sh(
+            "cd /sys/devices/system/cpu; echo 1 >cpu2/online; echo 0 >cpu1/online; grep -x 0,2 online",
+        );
+        wait_until(|| try_sh("taskset 4 true").status.success());
+        let profile = record(&format!("-F 499 -d 3s taskset 4 {}", portable("chain")));
+        sh("cd /sys/devices/system/cpu; echo 1 >cpu1/online; echo 0 >cpu2/online");
+        profile.user().only("*;step_z").expect(100.0, &[&format!("chain;{MAIN};{}", chain())]);
+    });
+}
+
+#[test]
+fn a_module_that_is_loaded_later_has_its_names() {
+    on_own_machine(|| {
+        let daemon = Daemon::start("-F 499");
+        sh(&format!("{} 200", portable("first")));
+        daemon.status();
+        sh("insmod /brd.ko rd_nr=1 rd_size=8192");
+        wait_until(|| {
+            sh("dd if=/dev/zero of=/dev/ram0 bs=1M count=8 conv=fsync");
+            daemon.query("-l process=dd").count("*;brd_submit_bio_[k];*") > 5
+        });
+        assert!(sh("inflight top --by binary").contains("[brd]"));
+    });
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn text_on_huge_pages_is_named() {
+    on_own_machine(|| {
+        sh("echo 2 >/proc/sys/vm/nr_hugepages");
+        let command = format!("{} moved", portable("loading-huge"));
+        let expected = format!("loading-huge;{MAIN};move_text;moved");
+        record(&format!("-F 499 -d 3s -- {command}")).user().expect(80.0, &[&expected]);
+        let program = Running::start(&command);
+        let is_moved = format!("grep 'r-xp.*anon_hugepage' /proc/{}/maps", program.pid());
+        wait_until(|| try_sh(&is_moved).status.success());
+        record(&format!("-F 499 -d 2s -p {}", program.pid())).user().expect(100.0, &[&expected]);
+    });
+}
+
+#[test]
 fn cgroups_of_both_versions_give_container_and_unit_from_a_private_namespace() {
     on_own_machine(|| {
         let id = "0123456789abcdef".repeat(4);
@@ -54,6 +97,31 @@ fn cgroups_of_both_versions_give_container_and_unit_from_a_private_namespace() {
                 .expect(50.0, &["*;first_work;*"]);
         }
         sh("umount v1 v2");
+    });
+}
+
+#[test]
+fn history_stays_in_order_when_the_clock_is_set() {
+    on_own_machine(|| {
+        let set_clock = |seconds: i64| sh(&format!("date -s @$(($(date +%s) + {seconds}))"));
+        let daemon = Daemon::start("-F 499");
+        sh(&format!("{} 1000", portable("first")));
+        let samples = daemon.query("").count("first;*");
+        // Back into the time that `first` has had, and then far ahead and back again.
+        set_clock(-3);
+        daemon.status();
+        let between = jiff::Timestamp::now();
+        sh(&format!("{} 1000", portable("second")));
+        let recent = daemon.query(&format!("--since {between}"));
+        assert!(recent.count("second;*") > 100 && recent.count("first;*") == 0, "{recent:?}");
+        assert_eq!(daemon.query(&format!("--until {between}")).count("first;*"), samples);
+        set_clock(400 * 86_400);
+        sh(&format!("{} 1000", portable("brief")));
+        let ahead = daemon.query("--since 1h");
+        assert!(ahead.count("brief;*") > 100 && ahead.count("second;*") == 0);
+        set_clock(-400 * 86_400);
+        let all = daemon.query("--since 1h");
+        assert_eq!([all.count("first;*"), all.count("brief;*")], [samples, ahead.count("brief;*")]);
     });
 }
 

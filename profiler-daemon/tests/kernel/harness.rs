@@ -44,7 +44,7 @@ pub fn stderr(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into()
 }
 
-/// Runs a shell command, in which `inflight` is ours.
+/// Runs a shell command, in which `inflight` is ours and keeps to the current folder.
 pub fn try_sh(script: &str) -> Output {
     shell(script).output().unwrap()
 }
@@ -54,7 +54,9 @@ fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");
     command
         .args(["-c", script])
-        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+        .env("INFLIGHT_SOCKET", "s")
+        .env("INFLIGHT_DATA_DIR", "history");
     command
 }
 
@@ -149,7 +151,7 @@ impl Drop for Running {
     }
 }
 
-/// Listens on the socket `s`.
+/// Listens on the socket `s`, and keeps its history in `history`.
 pub struct Daemon(pub Running);
 
 impl Daemon {

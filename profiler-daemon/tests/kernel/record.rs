@@ -27,7 +27,7 @@ fn it_exits_with_the_commands_status() {
 fn with_no_output_it_prints_the_top_functions_and_writes_a_flame_graph() {
     isolated(|| {
         let printed = sh(&format!("inflight record -d 0.5 {}", portable("chain")));
-        assert!(printed.lines().nth(1).unwrap().ends_with("%  step_z"), "{printed}");
+        assert!(printed.lines().nth(2).unwrap().ends_with("%  step_z"), "{printed}");
         assert!(sh("cat inflight.svg").contains("<title>step_z ("));
     });
 }

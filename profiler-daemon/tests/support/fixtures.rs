@@ -19,6 +19,7 @@ pub const PORTABLE: &[(&str, &str, &str, &str)] = &[
     ("orders", "rustc", "orders.rs", "-g"),
     ("unwinding", "gcc", "unwinding.c", "-fno-builtin"),
     ("loading", "gcc", "loading.c", "-fno-toplevel-reorder"),
+    ("loading-huge", "gcc", "loading.c", "-fno-toplevel-reorder -no-pie -DHUGE_PAGES"),
     ("first", "gcc", "brief.c", "-static -DWORK=first_work"),
     ("second", "gcc", "brief.c", "-static -DWORK=second_work"),
     ("brief", "gcc", "brief.c", ""),

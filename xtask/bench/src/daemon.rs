@@ -1,4 +1,4 @@
-//! Starting and asking `inflight daemon`, on a socket in the run's scratch directory.
+//! Starting and asking `inflight daemon`, with its socket and its history in the run's scratch directory.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::process::{self, Process};
 use crate::stacks::{Tally, folded};
 
+pub const HISTORY: &str = "history";
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
 
@@ -24,7 +25,7 @@ pub struct Samples {
 
 pub struct Daemon {
     inflight: PathBuf,
-    socket: PathBuf,
+    pub socket: PathBuf,
 }
 
 impl Daemon {
@@ -32,7 +33,7 @@ impl Daemon {
         Ok(Self { inflight: inflight.to_owned(), socket: std::path::absolute("inflight.sock")? })
     }
 
-    fn subcommand(&self, name: &str) -> Command {
+    pub fn subcommand(&self, name: &str) -> Command {
         let mut command = Command::new(&self.inflight);
         command.args([name, "--socket"]).arg(&self.socket);
         command
@@ -41,6 +42,7 @@ impl Daemon {
     /// The daemon itself, at its default rate unless one is given.
     pub fn command(&self, hz: Option<u32>) -> Command {
         let mut command = self.subcommand("daemon");
+        command.args(["--data-dir", HISTORY]);
         if let Some(hz) = hz {
             command.args(["-F", &hz.to_string()]);
         }

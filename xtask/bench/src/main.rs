@@ -2,6 +2,7 @@
 
 mod bpf;
 mod daemon;
+mod generated_history;
 mod meter;
 mod namespace;
 mod process;
@@ -19,7 +20,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use scenarios::{cost, sleepers, slowdown, soak, startup, stress};
+use scenarios::{cost, history, sleepers, slowdown, soak, startup, stress};
 
 /// Measures inflight beside its peers. Needs root, and no other BPF program being loaded.
 #[derive(Parser)]
@@ -49,6 +50,8 @@ enum Scenario {
     Sleepers(sleepers::Options),
     /// The daemon's memory, minute by minute, under the `build` workload
     Soak(soak::Options),
+    /// Queries, disk and flame graphs, on a day of a busy 64-CPU host
+    History(history::Options),
     #[command(hide = true)]
     Inside { job: String },
 }
@@ -64,6 +67,7 @@ fn main() -> Result<()> {
         Scenario::Stress(options) => stress::main(&inflight, &options),
         Scenario::Sleepers(options) => sleepers::main(&inflight, &options),
         Scenario::Soak(options) => soak::main(inflight, &options),
+        Scenario::History(options) => history::main(inflight, options),
         Scenario::Inside { job } => namespace::serve(&job, scenarios::dispatch),
     }
 }

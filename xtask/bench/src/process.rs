@@ -48,6 +48,10 @@ impl Process {
         Ok(Self(child.with_context(|| format!("cannot run {command:?}"))?.id() as libc::pid_t))
     }
 
+    pub fn pid(self) -> libc::pid_t {
+        self.0
+    }
+
     pub fn interrupt(self) {
         // SAFETY: takes no pointers. The child has not been reaped, so the PID is still its own.
         unsafe { libc::kill(self.0, libc::SIGINT) };

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::cmd;
 
+use super::kernels::System;
 use super::payload::Payload;
 use crate::arch::Arch;
 use crate::workspace::Workspace;
@@ -17,7 +18,7 @@ const GROUP: &str = "root:x:0:\nnogroup:x:65534:\n";
 pub fn build(
     ws: &Workspace,
     arch: Arch,
-    busybox: &Path,
+    system: &System,
     payload: &Payload,
     scratch: &Path,
 ) -> Result<PathBuf> {
@@ -36,7 +37,8 @@ pub fn build(
         let to = to.strip_prefix("/").unwrap_or(to);
         cmd!(sh, "install -D {from} {to}").quiet()
     };
-    install(busybox, Path::new("/bin/busybox")).run()?;
+    install(&system.busybox, Path::new("/bin/busybox")).run()?;
+    install(&system.module, Path::new("/brd.ko")).run()?;
 
     let triplet = arch.gnu_triplet();
     let libraries = LIBRARIES.map(|name| Path::new("/lib").join(&triplet).join(name));

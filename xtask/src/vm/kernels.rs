@@ -1,9 +1,10 @@
 //! The kernels that guests boot. All are Debian's, and have BTF.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use xshell::cmd;
 
 use crate::arch::Arch::{self, Aarch64, X86_64};
 use crate::mirror::Mirror;
@@ -27,6 +28,8 @@ pub struct Kernel {
 /// What a guest takes from Debian.
 pub struct System {
     pub image: PathBuf,
+    /// The RAM disk driver, for a test of modules.
+    pub module: PathBuf,
     pub busybox: PathBuf,
 }
 
@@ -39,18 +42,31 @@ impl Kernel {
     }
 
     /// Downloads the suite's current build once. Delete its folder to move to a newer one.
-    pub fn fetch(&self, ws: &Workspace) -> Result<System> {
+    /// A kernel in `own` takes the place of Debian's.
+    pub fn fetch(&self, ws: &Workspace, own: Option<&Path>) -> Result<System> {
         let kernels = ws.sh.create_dir(ws.cache.join("kernels"))?;
         let dir = kernels.join(self.name);
-        if !dir.exists() {
+        if !dir.join("brd.ko").exists() {
             // The folder appears whole or not at all, so an interrupted download is not cached.
             let partial = tempfile::tempdir_in(&kernels)?;
             let mirror = Mirror::open(ws, self.suite, self.arch)?;
             let package = mirror.first_dependency(&format!("linux-image-{}", self.flavour))?;
             mirror.extract(&package, "./boot/vmlinuz-*", &partial.path().join("vmlinuz"))?;
             mirror.extract("busybox-static", "*/bin/busybox", &partial.path().join("busybox"))?;
+            let (packed, module) = (partial.path().join("packed"), partial.path().join("brd.ko"));
+            mirror.extract(&package, "*/brd.ko*", &packed)?;
+            fs::write(
+                module,
+                cmd!(ws.sh, "xz --decompress --force --stdout {packed}").output()?.stdout,
+            )?;
+            ws.sh.remove_path(&dir)?;
             fs::rename(partial.path(), &dir)?;
         }
-        Ok(System { image: dir.join("vmlinuz"), busybox: dir.join("busybox") })
+        let kernel = own.map_or(Ok(dir.clone()), std::path::absolute)?;
+        Ok(System {
+            image: kernel.join("vmlinuz"),
+            module: kernel.join("brd.ko"),
+            busybox: dir.join("busybox"),
+        })
     }
 }

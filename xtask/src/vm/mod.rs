@@ -5,6 +5,7 @@ mod kernels;
 mod payload;
 mod qemu;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -23,6 +24,9 @@ pub struct Options {
     #[arg(long = "kernel", value_name = "NAME")]
     #[arg(value_parser = PossibleValuesParser::new(KERNELS.iter().map(|kernel| kernel.name)))]
     kernels: Vec<String>,
+    /// Boot the vmlinuz and brd.ko in this folder, in place of those of the named kernel
+    #[arg(long, value_name = "DIR", requires = "kernels")]
+    own: Option<PathBuf>,
     /// Run this shell command in place of the tests, with `inflight` on PATH
     #[arg(long, value_name = "COMMAND", conflicts_with = "filters")]
     run: Option<String>,
@@ -42,6 +46,7 @@ impl Options {
     pub fn tests_on(kernels: &[&str], packages: &[&'static str]) -> Self {
         Self {
             kernels: kernels.iter().map(|&name| name.into()).collect(),
+            own: None,
             run: None,
             timeout: DEFAULT_TIMEOUT_SECONDS,
             filters: DEFAULT_FILTERS.map(String::from).into(),
@@ -72,14 +77,14 @@ pub fn run(ws: &Workspace, options: &Options) -> Result<()> {
 }
 
 fn run_guest(ws: &Workspace, kernel: &Kernel, options: &Options) -> Result<()> {
-    let system = kernel.fetch(ws)?;
+    let system = kernel.fetch(ws, options.own.as_deref())?;
     let scratch = tempfile::tempdir_in(ws.sh.create_dir(ws.target.join("vm"))?)?;
     let builder = Builder { ws, arch: kernel.arch, packages: &options.packages };
     let payload = match &options.run {
         Some(command) => builder.command(command)?,
         None => builder.tests(&options.filters, scratch.path())?,
     };
-    let initramfs = initramfs::build(ws, kernel.arch, &system.busybox, &payload, scratch.path())?;
+    let initramfs = initramfs::build(ws, kernel.arch, &system, &payload, scratch.path())?;
     let timeout = Duration::from_secs(options.timeout);
     let outcome = qemu::boot(ws, kernel.arch, &system.image, &initramfs, timeout)?;
     ensure!(outcome.status == 0, "exit status {} in the guest", outcome.status);

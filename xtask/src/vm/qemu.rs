@@ -35,36 +35,36 @@ pub fn boot(
     initramfs: &Path,
     timeout: Duration,
 ) -> Result<Outcome> {
-    match boot_once(ws, arch, image, initramfs, timeout) {
+    let once = || follow_until(qemu(ws, arch, image, initramfs), timeout);
+    match once() {
         Err(error) if error.is::<StaleCode>() => {
             println!("{error}; booting again");
-            boot_once(ws, arch, image, initramfs, timeout)
+            once()
         }
         outcome => outcome,
     }
 }
 
-fn boot_once(
-    ws: &Workspace,
-    arch: Arch,
-    image: &Path,
-    initramfs: &Path,
-    timeout: Duration,
-) -> Result<Outcome> {
+fn qemu(ws: &Workspace, arch: Arch, image: &Path, initramfs: &Path) -> Command {
     let (machine, cpu, console) = match arch {
         Arch::X86_64 => ("pc", "max", "ttyS0"),
         // Return addresses are still signed, but with a cipher that is far quicker to emulate.
         Arch::Aarch64 => ("virt", "max,pauth-impdef=on", "ttyAMA0"),
     };
-    let command_line = format!("console={console} quiet panic=-1 oops=panic");
+    // The third CPU is for the test of gaps in their numbers.
+    let command_line = format!("console={console} maxcpus=2 quiet panic=-1 oops=panic");
     let command = ws
         .sh
         .cmd(format!("qemu-system-{arch}"))
         .args(["-machine", machine, "-cpu", cpu, "-accel", "tcg,thread=multi"])
-        .args(["-smp", "2", "-m", "2048", "-nodefaults", "-nic", "none", "-no-reboot"])
+        .args(["-smp", "3", "-m", "2048", "-nodefaults", "-nic", "none", "-no-reboot"])
         .args(["-display", "none", "-serial", "stdio", "-append", &command_line])
         .args([Path::new("-kernel"), image, Path::new("-initrd"), initramfs]);
-    let mut qemu = Command::from(command)
+    command.into()
+}
+
+fn follow_until(mut command: Command, timeout: Duration) -> Result<Outcome> {
+    let mut qemu = command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()

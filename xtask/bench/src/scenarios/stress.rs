@@ -72,8 +72,7 @@ impl Job for Stress {
     fn perform(&self) -> Result<Outcome> {
         let mut work = self.workload.prepare(self.seconds)?;
         let daemon = Daemon::new(&self.inflight)?;
-        // Coverage comes from one query, so history must hold the whole run.
-        let mut meter = Meter::start(daemon.command(Some(self.hz)).args(["--history-mib", "512"]))?;
+        let mut meter = Meter::start(&mut daemon.command(Some(self.hz)))?;
         meter.watch(HEAD_START)?;
         let watched = workload::watch(&mut meter, &mut work, self.seconds)?;
         let samples = daemon.samples()?;

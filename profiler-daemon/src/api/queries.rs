@@ -1,0 +1,94 @@
+//! Runs queries off the server's thread, a few at a time, and only while someone is waiting.
+
+use std::sync::Arc;
+
+use inflight_proto::v1::Selection;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tonic::Status;
+
+use crate::clock::{self, MINUTE};
+use crate::heap;
+use crate::pipeline::Handle;
+use crate::query::messages::nanoseconds;
+use crate::query::{self, Cancel};
+use crate::store::History;
+
+/// Each holds a segment and its own sums. Later ones wait their turn.
+const MAX_QUERIES: usize = 4;
+
+#[derive(Clone)]
+pub struct Queries {
+    pub pipeline: Handle,
+    turns: Arc<Semaphore>,
+}
+
+/// A query's place among those that may hold memory.
+pub struct Turn(#[expect(dead_code, reason = "held until dropped")] OwnedSemaphorePermit);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        heap::release_free_memory();
+    }
+}
+
+/// tonic drops a call at its deadline, and when its client cancels it or goes away.
+struct CancelOnDrop(Cancel);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}
+
+pub fn shutting_down<E>(_: E) -> Status {
+    Status::unavailable("the daemon is shutting down")
+}
+
+impl From<query::Error> for Status {
+    fn from(error: query::Error) -> Self {
+        match error {
+            query::Error::Invalid(reason) => Self::invalid_argument(reason),
+            query::Error::TooLarge => Self::resource_exhausted(error.to_string()),
+            query::Error::Cancelled => Self::cancelled(error.to_string()),
+        }
+    }
+}
+
+impl Queries {
+    pub fn new(pipeline: Handle) -> Self {
+        Self { pipeline, turns: Arc::new(Semaphore::new(MAX_QUERIES)) }
+    }
+
+    pub async fn flush(&self) -> Result<(), Status> {
+        self.pipeline.flush().await.map_err(shutting_down)
+    }
+
+    /// Brings history up to now, unless the selection ends among windows that have long been stored.
+    pub async fn catch_up(&self, selection: &Option<Selection>) -> Result<(), Status> {
+        let until = selection.as_ref().and_then(|it| it.until).map_or(u64::MAX, nanoseconds);
+        if until > clock::wall().saturating_sub(MINUTE) { self.flush().await } else { Ok(()) }
+    }
+
+    /// The answer comes with the turn, for a caller that goes on holding much memory.
+    pub async fn run_in_turn<T: Send + 'static>(
+        &self,
+        view: impl FnOnce(&History, &Cancel) -> Result<T, query::Error> + Send + 'static,
+    ) -> Result<(T, Arc<Turn>), Status> {
+        let turn = Arc::new(Turn(self.turns.clone().acquire_owned().await.map_err(shutting_down)?));
+        let (guard, (sender, answer)) = (CancelOnDrop(Cancel::default()), oneshot::channel());
+        let (history, cancel, working) =
+            (self.pipeline.history.clone(), guard.0.clone(), turn.clone());
+        tokio::task::spawn_blocking(move || {
+            let _ = sender.send(view(&history, &cancel));
+            drop(working);
+        });
+        Ok((answer.await.map_err(shutting_down)??, turn))
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        view: impl FnOnce(&History, &Cancel) -> Result<T, query::Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.run_in_turn(view).await.map(|(answer, _)| answer)
+    }
+}

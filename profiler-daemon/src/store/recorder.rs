@@ -1,0 +1,201 @@
+//! Turns named samples into the windows of a segment. It holds no names and no stacks, only the
+//! hashes of recent ones, so its memory does not grow with history.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::quality::RandomState;
+
+use super::history::Batch;
+use super::keeper::Keeper;
+use super::{Entry, History, Segment, Storage, Window, code, series};
+use crate::aggregate::Books;
+use crate::clock::{HOUR, SECOND};
+use crate::profile::{DictionaryBuilder, Frame, Memo, ROOT, Texts};
+
+/// Segments end at multiples of this, and damage to a file costs no more.
+const SEGMENT_SPAN: u64 = 4 * HOUR;
+/// These bound what a query loads at once.
+const MAX_FRAMES: u32 = 2 << 20;
+const MAX_SERIES: u32 = 1 << 15;
+const MAX_NAME_BYTES: usize = 32 << 20;
+/// A new stack is joined to a known one at a multiple of this depth.
+const STRIDE: usize = 4;
+
+/// The segment that is being filled.
+#[derive(Default)]
+struct Open {
+    id: u64,
+    times: Range<u64>,
+    dictionary: DictionaryBuilder,
+    name_bytes: usize,
+    series: Memo,
+    series_before: u32,
+    new_series: Texts,
+    /// By the hashes of stacks and of their prefixes.
+    stacks: Memo,
+    frames_before: u32,
+    new_frames: Vec<Frame>,
+}
+
+pub struct Recorder {
+    history: Arc<History>,
+    keeper: Option<Keeper>,
+    period: u64,
+    remembered: usize,
+    hasher: RandomState,
+    open: Open,
+    /// When the wall clock was last set, or the recorder began.
+    steady_since: u64,
+    window: Range<u64>,
+    entries: Vec<Entry>,
+    prefix_hashes: Vec<u64>,
+}
+
+impl Recorder {
+    /// With no storage, everything stays in memory.
+    pub fn new(storage: Option<Storage>, frequency: u32, cpus: usize) -> Self {
+        let history = Arc::new(History::default());
+        // Some minutes of samples.
+        let remembered = (300 * frequency as usize * cpus).clamp(11_000, 800_000);
+        let keeper = storage.map(|it| Keeper::new(it, history.clone(), 256 * remembered));
+        let id = history.state().segments.last().map_or(0, |it| it.id);
+        Self {
+            history,
+            keeper,
+            period: SECOND / u64::from(frequency),
+            remembered,
+            hasher: RandomState::default(),
+            open: Open { id, ..Open::default() },
+            steady_since: 0,
+            window: 0..0,
+            entries: Vec::new(),
+            prefix_hashes: Vec::new(),
+        }
+    }
+
+    pub fn history(&self) -> &Arc<History> {
+        &self.history
+    }
+
+    /// How many names it is worth remembering.
+    pub fn remembered_names(&self) -> usize {
+        self.remembered * 9 / 4
+    }
+
+    /// Starts a window. Says whether it has a new dictionary, in which old indexes mean nothing.
+    pub fn begin(&mut self, times: Range<u64>) -> bool {
+        let open = &mut self.open;
+        let follows = !open.times.is_empty() && open.times.end == times.start;
+        if !follows {
+            self.steady_since = times.start;
+        }
+        let is_large = open.frames_before > MAX_FRAMES
+            || open.series_before > MAX_SERIES
+            || open.name_bytes > MAX_NAME_BYTES;
+        let is_over = |keeper: &mut Keeper| {
+            let span = SEGMENT_SPAN.min(keeper.retention.nanoseconds / 4).max(1);
+            open.times.start / span != times.start / span || keeper.has_had_enough(open.id)
+        };
+        let is_new = !follows || is_large || self.keeper.as_mut().is_some_and(is_over);
+        if is_new {
+            let (id, stamped) = (open.id + 1, times.start..times.start);
+            *open = Open { id, times: stamped.clone(), frames_before: ROOT + 1, ..Open::default() };
+            let segment = Segment { id, period: self.period, stamped, ..Segment::default() };
+            self.history.state().segments.push(segment);
+        }
+        self.window = times;
+        is_new
+    }
+
+    pub fn dictionary(&mut self) -> &mut DictionaryBuilder {
+        &mut self.open.dictionary
+    }
+
+    /// The index of the text of some labels, which must not have `pid`.
+    pub fn series(&mut self, labels: &str) -> u32 {
+        let Open { series, series_before, new_series, .. } = &mut self.open;
+        let add = || *series_before + new_series.push(labels);
+        series.get_or_insert_with(self.hasher.hash_one(labels), add)
+    }
+
+    /// `locations` are root first.
+    pub fn add(
+        &mut self,
+        series: u32,
+        pid: u32,
+        locations: impl Iterator<Item = u32> + Clone,
+        count: u64,
+    ) {
+        let Self { open, prefix_hashes: hashes, .. } = self;
+        let mut hash = self.hasher.hash_one(());
+        hashes.clear();
+        hashes.extend(locations.clone().map(|location| {
+            hash = profiler_common::mix(hash, location.into());
+            hash
+        }));
+        let len = hashes.len();
+        let is_remembered = |depth: &usize| *depth == len || depth.is_multiple_of(STRIDE);
+        let mut depths = (1..=len).rev().filter(is_remembered);
+        let known = depths.find_map(|depth| Some((depth, open.stacks.get(hashes[depth - 1])?)));
+        let (shared, mut stack) = known.unwrap_or((0, ROOT));
+        for (depth, location) in (1..).zip(locations).skip(shared).take(len - shared) {
+            open.new_frames.push(Frame { caller: stack, location });
+            stack = open.frames_before + open.new_frames.len() as u32 - 1;
+            if is_remembered(&depth) {
+                open.stacks.get_or_insert_with(hashes[depth - 1], || stack);
+            }
+        }
+        self.entries.push(Entry { series, stack, pid, count });
+    }
+
+    /// Ends the window, and makes it visible together with its books.
+    pub fn commit(&mut self, books: &Books, map_bytes: u64) {
+        let (times, names) = (self.window.clone(), self.remembered_names());
+        let (open, mut entries) = (&mut self.open, std::mem::take(&mut self.entries));
+        open.times.end = times.end;
+        let batch = (!entries.is_empty()).then(|| {
+            entries.sort_unstable();
+            let additions = open.dictionary.take(names);
+            let (series, frames) =
+                (std::mem::take(&mut open.new_series), std::mem::take(&mut open.new_frames));
+            let batch = Batch {
+                series: series::encode(open.series_before, &series),
+                code: code::encode(&additions, open.frames_before, &frames),
+                window: Window::encode(times.clone(), entries.into_iter()),
+            };
+            open.name_bytes += additions.dictionary.strings.bytes();
+            open.series_before += series.count();
+            open.frames_before += frames.len() as u32;
+            open.stacks.keep_within(self.remembered);
+            Arc::new(batch)
+        });
+
+        let mut state = self.history.state();
+        if let Some(segment) = state.segments.last_mut() {
+            segment.stamped.end = times.end;
+            segment.unwritten.extend(batch);
+        }
+        state.totals.books.add(books);
+        state.totals.map_bytes = map_bytes;
+        drop(state);
+        self.keeper.iter_mut().for_each(Keeper::write);
+        self.history.latest.send_replace(times);
+    }
+
+    /// Does the slower work that is due, for which no client should have to wait.
+    pub fn tidy(&mut self) {
+        if let Some(keeper) = &mut self.keeper {
+            keeper.tidy(Some(self.open.id), self.steady_since, self.window.end);
+        }
+    }
+
+    /// Seals the last file. What the disk would not take is counted as lost.
+    pub fn finish(self) {
+        if let Some(mut keeper) = self.keeper {
+            keeper.drop_unwritten_beyond(0);
+            keeper.tidy(None, self.steady_since, self.window.end);
+        }
+    }
+}
