@@ -46,7 +46,7 @@ pub struct KernelLayout {
     pub mounts_number: u32,
     /// Zero in a kernel without cgroups.
     pub css_set_unified: u32,
-    /// Zero in a kernel without the pids controller.
+    /// `u32::MAX` in a kernel without the pids controller. It is zero where that is the first.
     pub css_set_pids: u32,
     pub css_cgroup: u32,
     pub cgroup_node: u32,
@@ -63,8 +63,6 @@ pub struct Settings {
     pub layout: KernelLayout,
     /// Makes stack keys unpredictable.
     pub seed: u64,
-    /// Processes older than this are unknown to the daemon, which must read `/proc` at once.
-    pub started: u64,
     pub address_mask: u64,
     pub ring_bytes: u64,
     pub selects_pids: u32,
@@ -84,6 +82,8 @@ pub struct Control {
     pub pid_namespace: u64,
     /// Where a task's user registers are, from the start of its kernel stack.
     pub registers_offset: u64,
+    /// Older processes may be unknown to the daemon, which must then read `/proc` at once.
+    pub known_since: u64,
     /// Cgroups that are not selected, each at its ID modulo the length.
     pub rejected_cgroups: [u64; REJECTED_CGROUPS],
 }

@@ -31,7 +31,7 @@ pub fn of(task: Task) -> (u64, u64) {
     let node_of = |cgroup: u64| field::<u64>(cgroup, setting!(layout.cgroup_node));
     let id_of = |node: u64| field::<u64>(node, setting!(layout.node_id));
     let unified = node_of(field(set, setting!(layout.css_set_unified)));
-    if setting!(layout.css_set_pids) == 0 || parent(unified) != 0 {
+    if setting!(layout.css_set_pids) == u32::MAX || parent(unified) != 0 {
         return (id_of(unified), unified);
     }
     let state = field(set, setting!(layout.css_set_pids));

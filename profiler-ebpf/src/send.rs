@@ -8,7 +8,7 @@ use profiler_common::record::{Miss, Sample, Tag};
 use crate::cgroup::introduce_cgroup;
 use crate::copy::copy_stack;
 use crate::maps::{FRAME_SLOTS, PROGRAMS_SEEN, RECORDS, SEEN_PROGRAMS, Scratch};
-use crate::maps::{entry, scratch, setting};
+use crate::maps::{control, entry, scratch, setting};
 use crate::memory::masked;
 use crate::task::Task;
 
@@ -66,9 +66,9 @@ pub extern "C" fn send_miss(cpu: u32) -> i32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn is_new_program(cpu: u32) -> i32 {
-    let Some(scratch) = scratch(cpu) else { return 0 };
+    let (Some(scratch), Some(control)) = (scratch(cpu), control()) else { return 0 };
     let task = Task::current();
-    let mark = if task.leader().start_time() < setting!(started) {
+    let mark = if task.leader().start_time() < control.known_since {
         scratch.sample.process_key
     } else {
         mix(task.executable_hash(), scratch.sample.mount_namespace.into())

@@ -30,6 +30,10 @@ pub fn read() -> Result<Kernel> {
         .and_then(|file| Btf::read(file, NAMES))
         .with_context(|| format!("cannot read {BTF_PATH}"))?;
     let bits = |structure: &str, member: &str| {
+        // A name that was not kept would look like a member that this kernel lacks.
+        debug_assert!(
+            member.split('.').chain([structure]).all(|it| NAMES.split(' ').any(|name| name == it))
+        );
         btf.bit_offset(structure, member)
             .with_context(|| format!("this kernel's `struct {structure}` has no `{member}`"))
     };
@@ -58,7 +62,8 @@ pub fn read() -> Result<Kernel> {
         nsproxy_mounts: at("nsproxy", "mnt_ns")?,
         mounts_number: at("mnt_namespace", "ns.inum")?,
         css_set_unified: optional("css_set", "dfl_cgrp"),
-        css_set_pids: pids_controller.map_or(0, |index| optional("css_set", "subsys") + 8 * index),
+        css_set_pids: pids_controller
+            .map_or(u32::MAX, |index| optional("css_set", "subsys") + 8 * index),
         css_cgroup: optional("cgroup_subsys_state", "cgroup"),
         cgroup_node: optional("cgroup", "kn"),
         // Renamed in 6.15.

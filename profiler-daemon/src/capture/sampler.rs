@@ -130,6 +130,7 @@ impl Capture {
             poller: poller.clone(),
             _fork_link: fork_link,
         };
+        sampler.set_known_since(clock::monotonic());
         let selected_pids = SelectedPids(Arc::new(share("SELECTED_PIDS", pid_words as usize)?));
         let records = Ring::map(loader.take_map("RECORDS"), ring_bytes)?;
         epoll::add(&poller, &records, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
@@ -162,7 +163,6 @@ fn settings(
     Ok(Settings {
         layout,
         seed: RandomState::new().hash_one(0),
-        started: clock::monotonic(),
         address_mask: address_mask(),
         ring_bytes: ring_bytes as u64,
         selects_pids: targets.by_pid.into(),
@@ -217,6 +217,11 @@ impl Sampler {
         self.control[offset_of!(Control, generation) / 8].fetch_xor(change, Ordering::SeqCst);
         self.chunk_table.wait_for_programs().context("cannot wait for samples in flight")?;
         Ok(tables::take(&self.tables, retired))
+    }
+
+    /// Has the kernel call at the first miss of each process that is older than this.
+    pub fn set_known_since(&self, time: u64) {
+        self.control[offset_of!(Control, known_since) / 8].fetch_max(time, Ordering::Relaxed);
     }
 
     /// Has the kernel drop this cgroup's samples, unless they are selected in another way.

@@ -23,7 +23,7 @@ const BASE: &str = "The base (by default, the same length of time just before)";
 pub struct Diff {
     /// Two files, the base first; or one, to compare with the daemon or, with -L, with itself
     #[arg(value_name = "FILE", num_args = 0..=2, value_hint = ValueHint::FilePath)]
-    files: Vec<PathBuf>,
+    inputs: Vec<PathBuf>,
     #[command(flatten)]
     socket: Socket,
     #[command(flatten)]
@@ -67,9 +67,9 @@ impl Diff {
             .base_at
             .map_or((self.base_since, self.base_until), selecting::minute_from)
         {
-            (None, None) if !self.files.is_empty() => (None, None),
+            (None, None) if !self.inputs.is_empty() => (None, None),
             (None, None) if !self.base_labels.is_empty() => (selection.since, selection.until),
-            _ if length.is_none() && self.files.is_empty() => bail!(
+            _ if length.is_none() && self.inputs.is_empty() => bail!(
                 "say what to compare: a range with --at or --since, labels with -l and -L, or two files"
             ),
             (None, None) => (selection.since.and_then(before), selection.since),
@@ -86,7 +86,7 @@ impl Diff {
         ensure!(!(is_quiet && self.json), "--json and -o - cannot share the standard output");
         let selection = self.selecting.selection()?;
         let (base, files) =
-            (self.base(&selection)?, [0, 1].map(|it| self.files.get(it).map(|it| &**it)));
+            (self.base(&selection)?, [0, 1].map(|it| self.inputs.get(it).map(|it| &**it)));
         let is_one_source =
             files[0].is_none() || (files[1].is_none() && !self.base_labels.is_empty());
         let mut backend =

@@ -243,6 +243,9 @@ impl Collector {
             }
         });
         finisher.tracker.forget_before(began);
+        if let Some(time) = finisher.tracker.forget_sleepers(began) {
+            sampler.set_known_since(time);
+        }
     }
 
     /// Moves waiting misses on, and closes the windows that have none left.

@@ -26,6 +26,8 @@ const PAST: u64 = 5 * SECOND;
 const REREAD_INTERVAL: u64 = 5 * SECOND;
 /// A sample can still be on its way for this long after its process has gone.
 const IN_FLIGHT: u64 = 20 * clock::MILLISECOND;
+/// How many processes are followed before their first sample, and how many more between clear-outs.
+const SLEEPERS: usize = 1024;
 
 pub type ImageRef = Rc<RefCell<Image>>;
 
@@ -72,6 +74,8 @@ pub struct Tracker {
     jobs: Jobs<(u64, Option<(u32, Snapshot)>)>,
     loading: HashMap<u64, ImageRef>,
     last_ticket: u64,
+    /// With more live images than this, it is time to look for sleepers.
+    crowd: usize,
     pub remaps: Vec<Remap>,
     /// Set when side-band records were lost, and so every mapping is in doubt.
     pub lost_track: bool,
@@ -89,6 +93,7 @@ impl Tracker {
             jobs: Jobs::new(waker),
             loading: HashMap::default(),
             last_ticket: 0,
+            crowd: SLEEPERS,
             remaps: Vec::new(),
             lost_track: false,
         }
@@ -312,6 +317,30 @@ impl Tracker {
             *at = if image.has_ended { now } else { now + PAST };
             true
         });
+    }
+
+    /// Of many processes that have had no sample, forgets the older ones, which `/proc` can tell of
+    /// as it does of those from before the start. Gives a time by which they had all begun.
+    pub fn forget_sleepers(&mut self, now: u64) -> Option<u64> {
+        let live = self.images.len().saturating_sub(self.exits.len());
+        self.crowd = self.crowd.min(live + SLEEPERS);
+        (live > self.crowd).then_some(())?;
+        let birth = |image: &ImageRef| {
+            let image = image.borrow();
+            let is_sleeper = image.process_key == 0 && image.previous.is_none();
+            (is_sleeper && image.born + IN_FLIGHT < now).then_some(image.born)
+        };
+        let living = self.images.iter().filter(|it| !self.exits.contains_key(it.0));
+        let mut births: Vec<u64> = living.filter_map(|it| birth(it.1)).collect();
+        let surplus = births.len().checked_sub(SLEEPERS + 1);
+        let last = surplus.map(|index| *births.select_nth_unstable(index).1);
+        let is_kept = |pid: &u32, image: &mut ImageRef| {
+            birth(image).zip(last).is_none_or(|(born, last)| born > last)
+                || self.exits.contains_key(pid)
+        };
+        self.images.retain(is_kept);
+        self.crowd = self.images.len().saturating_sub(self.exits.len()) + SLEEPERS / 4;
+        last.map(|it| it + 1)
     }
 
     /// Forgets the files that no process maps.

@@ -6,6 +6,7 @@ mod labels;
 mod memo;
 mod stacks;
 mod strings;
+mod walk;
 
 use std::ops::Range;
 
@@ -13,8 +14,9 @@ pub use builder::{Additions, Base, DictionaryBuilder, LocationCopier};
 pub use dictionary::{BinaryInfo, Dictionary, Line, Location, LocationKind};
 pub use labels::{Labels, key};
 pub use memo::Memo;
-pub use stacks::{Frame, ROOT, Stacks, StacksBuilder, Transplant, Visit};
+pub use stacks::{Frame, ROOT, Stacks, StacksBuilder, Transplant};
 pub use strings::{StringId, Strings, Texts};
+pub use walk::Visit;
 
 #[derive(Default)]
 pub struct Profile {

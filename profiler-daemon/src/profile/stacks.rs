@@ -22,11 +22,6 @@ impl Default for Stacks {
     }
 }
 
-pub enum Visit {
-    Enter(u32),
-    Leave(u32),
-}
-
 impl Stacks {
     pub fn count(&self) -> u32 {
         self.0.len() as u32
@@ -38,34 +33,6 @@ impl Stacks {
             let frame = self.0[stack as usize];
             (std::mem::replace(&mut stack, frame.caller) != ROOT).then_some(frame.location)
         })
-    }
-
-    /// Goes depth first through the frames of these stacks, by their indexes, without the root.
-    pub fn walk(&self, stacks: impl Iterator<Item = u32>, mut visit: impl FnMut(Visit)) {
-        const LAST: u32 = u32::MAX;
-        // Each frame's first callee and next sibling. No sibling means that it is not linked yet.
-        let mut links = vec![[0u32; 2]; self.0.len()];
-        for mut index in stacks {
-            while index != ROOT && links[index as usize][1] == 0 {
-                let caller = self.0[index as usize].caller;
-                let sibling = std::mem::replace(&mut links[caller as usize][0], index);
-                links[index as usize][1] = if sibling == 0 { LAST } else { sibling };
-                index = caller;
-            }
-        }
-        let mut index = links[ROOT as usize][0];
-        while index != ROOT {
-            visit(Visit::Enter(index));
-            let mut next = links[index as usize][0];
-            while next == 0 && index != ROOT {
-                visit(Visit::Leave(index));
-                match links[index as usize][1] {
-                    LAST => index = self.0[index as usize].caller,
-                    sibling => next = sibling,
-                }
-            }
-            index = next;
-        }
     }
 }
 
@@ -124,38 +91,5 @@ impl<'a> Transplant<'a> {
             self.placed[index as usize] = [stock + 1, target];
         }
         target
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::testing::seeded())]
-        #[test]
-        fn a_walk_meets_each_prefix_of_the_chosen_stacks_once(
-            all in prop::collection::vec((prop::collection::vec(0..3u32, 0..6), any::<bool>()), 0..30)
-        ) {
-            let mut builder = StacksBuilder::default();
-            let ids: Vec<u32> = all.iter().map(|(stack, _)| stack.iter().fold(ROOT, |at, &it| builder.push(at, it))).collect();
-            let chosen = || all.iter().zip(&ids).filter(|it| it.0.1);
-            let expected: BTreeSet<_> = chosen().flat_map(|((stack, _), _)| (1..=stack.len()).map(|len| stack[..len].to_vec())).collect();
-            let (stacks, mut path, mut met) = (builder.stacks, Vec::new(), Vec::new());
-            stacks.walk(chosen().map(|it| *it.1), |visit| match visit {
-                Visit::Enter(index) => {
-                    path.push(stacks.0[index as usize].location);
-                    assert!(stacks.locations(index).eq(path.iter().rev().copied()));
-                    met.push(path.clone());
-                }
-                Visit::Leave(_) => _ = path.pop(),
-            });
-            met.sort();
-            prop_assert_eq!((met, path), (Vec::from_iter(expected), vec![]));
-        }
     }
 }

@@ -68,11 +68,11 @@ fn add(profile: &Profile, names: &mut Strings, tree: &mut StacksBuilder) -> Vec<
         (0..).zip(&profile.samples).map(|(index, it)| (stock_of(it.label_set), index)).collect();
     order.sort_unstable();
 
-    let mut speller = Speller::new(&profile.dictionary, Style::Frame);
+    let speller = Speller::new(&profile.dictionary, Style::Frame, names);
     let (mut transplant, mut leaves) = (Transplant::from(&profile.stacks), vec![ROOT; order.len()]);
     for (stock, index) in order {
         let push = |caller, location| {
-            speller.words(location, names).iter().fold(caller, |at, &name| tree.push(at, name))
+            speller.words(location).iter().fold(caller, |at, &name| tree.push(at, name))
         };
         let leaf = transplant.stack(stock, profile.samples[index as usize].stack, push);
         let unknown = || tree.push(ROOT, names.intern("[unknown]").0);

@@ -45,12 +45,13 @@ pub fn callers(
     let ([mut own, mut within, mut total], mut number) = ([Weight::default(); 3], 0);
     let scan = Scan { selection, group_by: Some(&[]), stacks: true, cancel };
     let coverage = source.scan(&scan, &mut |part| {
-        let mut speller = Speller::new(part.dictionary, Style::Function);
+        let speller = Speller::new(part.dictionary, Style::Function, &mut names);
+        let is_sought = |location| speller.words(location).contains(&sought);
+        let is_sought: Vec<bool> = (0..part.dictionary.location_count()).map(is_sought).collect();
         // Callers come first in the tree, so one pass finds the stacks that have the function.
         let mut has_it = vec![false; part.stacks.0.len()];
         for (index, frame) in part.stacks.0.iter().enumerate().skip(1) {
-            has_it[index] = has_it[frame.caller as usize]
-                || speller.words(frame.location, &mut names).contains(&sought);
+            has_it[index] = has_it[frame.caller as usize] || is_sought[frame.location as usize];
         }
         total += part.samples.iter().map(|it| it.weight).sum();
         for sample in part.samples.iter().filter(|it| has_it[it.stack as usize]) {
@@ -58,7 +59,7 @@ pub fn callers(
             number += 1;
             let mut callee = None;
             for location in part.stacks.locations(sample.stack) {
-                for &function in speller.words(location, &mut names).iter().rev() {
+                for &function in speller.words(location).iter().rev() {
                     match callee {
                         None if function == sought => own += sample.weight,
                         Some(callee) if function == sought => {

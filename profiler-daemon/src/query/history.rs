@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::mpsc;
 
 use foldhash::HashMap;
 
@@ -9,15 +10,15 @@ use super::groups::Groups;
 use super::source::{Part, Scan, Source};
 use super::{Error, MAX_ROWS, Result};
 use crate::profile::{
-    BinaryInfo, Coverage, Dictionary, Frame, Line, Location, LocationKind, ROOT, Sample, Stacks,
-    StringId, Weight, key,
+    BinaryInfo, Coverage, Frame, Line, Location, LocationKind, Profile, ROOT, Sample, StringId,
+    Weight, key,
 };
-use crate::store::{History, Segment, SegmentReader, Wanted};
+use crate::store::{Code, History, Segment, SegmentReader, Wanted};
 
 /// Samples by stack and label set.
 struct Sums {
-    /// The first label set of each stack, and its count. Most stacks have no other.
-    first: Vec<[u32; 2]>,
+    /// The first two label sets of each stack, with their counts. Few stacks have more.
+    first: Vec<[(u32, u32); 2]>,
     others: HashMap<[u32; 2], u64>,
 }
 
@@ -25,37 +26,38 @@ impl Sums {
     #[inline]
     fn add(&mut self, stack: u32, label_set: u32, count: u64) {
         let stack = stack.min(self.first.len() as u32 - 1);
-        let [owner, sum] = &mut self.first[stack as usize];
-        match u32::try_from(count.saturating_add((*sum).into())) {
-            Ok(new_sum) if *sum == 0 || *owner == label_set => {
-                (*owner, *sum) = (label_set, new_sum)
-            }
-            _ => {
-                let sum = self.others.entry([stack, label_set]).or_default();
-                *sum = sum.saturating_add(count);
-            }
+        let slot = self.first[stack as usize].iter_mut().find(|it| it.0 == label_set || it.1 == 0);
+        if let Some(slot) = slot
+            && let Ok(sum) = u32::try_from(count.saturating_add(slot.1.into()))
+        {
+            *slot = (label_set, sum);
+        } else {
+            let sum = self.others.entry([stack, label_set]).or_default();
+            *sum = sum.saturating_add(count);
         }
     }
 
-    fn into_samples(self, period: u64) -> Vec<Sample> {
-        let first = (0..).zip(self.first).map(|(stack, [set, sum])| ([stack, set], sum.into()));
+    fn into_samples(self, stacks: &[u32], period: u64) -> Vec<Sample> {
+        let first =
+            (0..).zip(self.first).flat_map(|(at, sets)| sets.map(|it| ([at, it.0], it.1.into())));
         let sample = |([stack, label_set], sum): ([u32; 2], u64)| Sample {
             label_set,
-            stack,
+            stack: stacks[stack as usize],
             weight: Weight::of(sum, period),
         };
         first.filter(|it| it.1 != 0).chain(self.others).map(sample).collect()
     }
 }
 
-/// Ends the tree with a frame for the samples whose own stacks cannot be read.
-fn add_stand_in(dictionary: &mut Dictionary, stacks: &mut Stacks) {
+/// Adds a last stack, for the samples whose own cannot be read.
+fn add_stand_in(Code { dictionary, tree, stacks }: &mut Code) {
     if dictionary.binaries.is_empty() {
         dictionary.strings.push("");
         dictionary.binaries.push(BinaryInfo::default());
     }
     let function = StringId(dictionary.strings.push("[lost: history damaged]"));
-    stacks.0.push(Frame { caller: ROOT, location: dictionary.location_count() });
+    stacks.push(tree.count());
+    tree.0.push(Frame { caller: ROOT, location: dictionary.location_count() });
     dictionary.add_location(
         Location::bare(LocationKind::Marker),
         &[Line { function, ..Line::default() }],
@@ -88,50 +90,68 @@ pub fn widen(times: &mut Range<u64>, window: &Range<u64>) {
     *times = times.start.min(window.start)..times.end.max(window.end);
 }
 
+/// The selected samples of one segment.
+fn read(
+    scan: &Scan,
+    period: u64,
+    reader: &mut SegmentReader,
+    times: &mut Range<u64>,
+) -> Result<Profile> {
+    let series = reader.series();
+    let mut groups = Groups::new(scan, &series, true);
+    let mut code = if scan.stacks { reader.code() } else { Code::default() };
+    add_stand_in(&mut code);
+    let mut sums = Sums { first: vec![[(0, 0); 2]; code.stacks.len()], others: HashMap::default() };
+    let wanted = Wanted {
+        times: scan.selection.times.clone(),
+        stacks: scan.stacks || groups.needs_pid,
+        hours: !groups.needs_pid,
+    };
+    reader.windows(&wanted, |window| {
+        widen(times, &window.times);
+        for counts in window.counts() {
+            if groups.needs_pid {
+                for entry in counts.entries(true) {
+                    let Some(group) = groups.of(entry.series, entry.pid) else { continue };
+                    sums.add(entry.stack, group, entry.count);
+                }
+            } else if let Some(group) = groups.of(counts.series, 0) {
+                match scan.stacks {
+                    true => {
+                        counts.entries(false).for_each(|it| sums.add(it.stack, group, it.count))
+                    }
+                    false => sums.add(0, group, counts.samples),
+                }
+            }
+        }
+        if sums.others.len() > MAX_ROWS { Err(Error::TooLarge) } else { scan.cancel.check() }
+    })?;
+    Ok(Profile {
+        samples: sums.into_samples(&code.stacks, period),
+        dictionary: code.dictionary,
+        stacks: code.tree,
+        label_sets: groups.label_sets.into_texts(),
+        ..Profile::default()
+    })
+}
+
 impl Source for History {
     fn keys(&self) -> BTreeSet<&str> {
         key::ALL.into()
     }
 
+    /// A second thread reads the next segment while the view works on the last.
     fn scan(&self, scan: &Scan, visit: &mut dyn FnMut(Part) -> Result<()>) -> Result<Coverage> {
-        each_segment(self, scan, |segment, reader, times| {
-            let series = reader.series();
-            let mut groups = Groups::new(scan, &series, true);
-            let (mut dictionary, mut stacks) =
-                if scan.stacks { reader.code() } else { Default::default() };
-            add_stand_in(&mut dictionary, &mut stacks);
-            let first = vec![[0; 2]; stacks.0.len()];
-            let mut sums = Sums { first, others: HashMap::default() };
-            let wanted = Wanted {
-                times: scan.selection.times.clone(),
-                stacks: scan.stacks || groups.needs_pid,
-                hours: !groups.needs_pid,
-            };
-            reader.windows(&wanted, |window| {
-                widen(times, &window.times);
-                for counts in window.counts() {
-                    if groups.needs_pid {
-                        for entry in counts.entries(true) {
-                            let Some(group) = groups.of(entry.series, entry.pid) else { continue };
-                            sums.add(entry.stack, group, entry.count);
-                        }
-                    } else if let Some(group) = groups.of(counts.series, 0) {
-                        match scan.stacks {
-                            true => counts
-                                .entries(false)
-                                .for_each(|it| sums.add(it.stack, group, it.count)),
-                            false => sums.add(ROOT, group, counts.samples),
-                        }
-                    }
-                }
-                if sums.others.len() > MAX_ROWS {
-                    Err(Error::TooLarge)
-                } else {
-                    scan.cancel.check()
-                }
-            })?;
-            let (label_sets, samples) = (&groups.label_sets, &sums.into_samples(segment.period));
-            visit(Part { dictionary: &dictionary, stacks: &stacks, label_sets, samples })
+        std::thread::scope(|scope| {
+            let (sender, parts) = mpsc::sync_channel(0);
+            let reading = scope.spawn(move || {
+                each_segment(self, scan, |segment, reader, times| {
+                    let part = read(scan, segment.period, reader, times)?;
+                    sender.send(part).map_err(|_| Error::Cancelled)
+                })
+            });
+            parts.into_iter().try_for_each(|part| visit((&part).into()))?;
+            reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 }

@@ -1,8 +1,8 @@
-//! Turns the locations of one part into the names that a view shows, each once.
+//! Turns the locations of a dictionary into the names that a view shows.
 
 use std::fmt::Write;
 
-use crate::profile::{Dictionary, Line, Location, LocationKind, Strings};
+use crate::profile::{Dictionary, LocationKind, StringId, Strings};
 
 /// FlameGraph's marks of a kernel, an inlined and a JIT frame.
 const SUFFIXES: [&str; 4] = ["", "_[k]", "_[i]", "_[j]"];
@@ -17,72 +17,59 @@ pub enum Style {
     Binary,
 }
 
-pub struct Speller<'a> {
-    dictionary: &'a Dictionary,
-    style: Style,
-    /// By location, a range of `words`, which is empty until it is spelled.
+pub struct Speller {
+    /// By location: its one word and zero, which spares a look-up, or else a range of `words`.
     spans: Vec<[u32; 2]>,
     words: Vec<u32>,
-    /// By function and suffix, or by binary; zero if not spelled yet.
-    known: Vec<[u32; SUFFIXES.len()]>,
-    text: String,
 }
 
-impl<'a> Speller<'a> {
-    pub fn new(dictionary: &'a Dictionary, style: Style) -> Self {
-        let spans = vec![[0; 2]; dictionary.location_count() as usize];
-        let known = vec![Default::default(); dictionary.strings.count() as usize];
-        Self { dictionary, style, spans, words: Vec::new(), known, text: String::new() }
-    }
-
-    /// Indexes into `names`, outermost function first.
-    #[inline]
-    pub fn words(&mut self, location: u32, names: &mut Strings) -> &[u32] {
-        if self.spans[location as usize][1] == 0 {
-            self.spell(location, names);
-        }
-        let [start, end] = self.spans[location as usize];
-        &self.words[start as usize..end as usize]
-    }
-
-    fn spell(&mut self, index: u32, names: &mut Strings) {
-        let (start, (location, lines)) = (self.words.len() as u32, self.dictionary.location(index));
-        let shown = if self.style == Style::Binary { 1 } else { lines.len() };
-        for (depth, line) in lines.iter().rev().take(shown).enumerate() {
-            let word = self.word(location, line, depth != 0, names);
-            self.words.push(word);
-        }
-        self.spans[index as usize] = [start, self.words.len() as u32];
-    }
-
-    fn word(
-        &mut self,
-        location: Location,
-        line: &Line,
-        is_inlined: bool,
-        names: &mut Strings,
-    ) -> u32 {
-        let strings = &self.dictionary.strings;
-        let (name, suffix) = match (self.style, location.kind) {
-            (Style::Binary, LocationKind::Marker) => (line.function, 0),
-            (Style::Binary, _) => (self.dictionary.binaries[location.binary as usize].path, 0),
-            (Style::Frame, _) if is_inlined => (line.function, 2),
-            (Style::Frame, LocationKind::Jit) => (line.function, 3),
-            (_, kind) => (line.function, usize::from(kind == LocationKind::Kernel)),
+impl Speller {
+    /// Spells them all. In order, that is quicker than spelling half of them as a walk meets them.
+    pub fn new(dictionary: &Dictionary, style: Style, names: &mut Strings) -> Self {
+        let strings = &dictionary.strings;
+        // By string and suffix; zero if not spelled yet.
+        let mut known = vec![[0; SUFFIXES.len()]; strings.count() as usize];
+        let (mut words, mut text) = (Vec::new(), String::new());
+        let mut spell = |name: StringId, suffix: usize, place: Option<(&str, u32)>| {
+            let known = &mut known[name.0 as usize][suffix];
+            if *known != 0 && place.is_none() {
+                return *known;
+            }
+            text.clear();
+            text += if strings[name].is_empty() { "[unknown]" } else { &strings[name] };
+            text += SUFFIXES[suffix];
+            if let Some((file, line)) = place {
+                let _ = write!(text, " {file}:{line}");
+                return names.intern(&text).0;
+            }
+            *known = names.intern(&text).0;
+            *known
         };
-        let has_place = self.style == Style::Line && !strings[line.file].is_empty();
-        let known = &mut self.known[name.0 as usize][suffix];
-        if *known != 0 && !has_place {
-            return *known;
+        let spans = dictionary.locations().map(|(location, lines)| {
+            let (start, shown) =
+                (words.len(), if style == Style::Binary { 1 } else { lines.len() });
+            words.extend(lines.iter().rev().take(shown).enumerate().map(|(depth, line)| {
+                let (name, suffix) = match (style, location.kind) {
+                    (Style::Binary, LocationKind::Marker) => (line.function, 0),
+                    (Style::Binary, _) => (dictionary.binaries[location.binary as usize].path, 0),
+                    (Style::Frame, _) if depth != 0 => (line.function, 2),
+                    (Style::Frame, LocationKind::Jit) => (line.function, 3),
+                    (_, kind) => (line.function, usize::from(kind == LocationKind::Kernel)),
+                };
+                let file = if style == Style::Line { &strings[line.file] } else { "" };
+                spell(name, suffix, Some((file, line.line)).filter(|_| !file.is_empty()))
+            }));
+            words.pop_if(|_| shown == 1).map_or([start as u32, words.len() as u32], |it| [it, 0])
+        });
+        Self { spans: spans.collect(), words }
+    }
+
+    /// At least one index into the names, outermost function first.
+    #[inline]
+    pub fn words(&self, location: u32) -> &[u32] {
+        match &self.spans[location as usize] {
+            [word, 0] => std::slice::from_ref(word),
+            &[start, end] => &self.words[start as usize..end as usize],
         }
-        self.text.clear();
-        self.text += if strings[name].is_empty() { "[unknown]" } else { &strings[name] };
-        self.text += SUFFIXES[suffix];
-        if has_place {
-            let _ = write!(self.text, " {}:{}", &strings[line.file], line.line);
-            return names.intern(&self.text).0;
-        }
-        *known = names.intern(&self.text).0;
-        *known
     }
 }

@@ -13,9 +13,6 @@ use crate::profile::{Labels, Strings, Visit, Weight};
 struct Row {
     own: Weight,
     total: Weight,
-    /// During a walk: how often it is on the stack, and the weight passed when it first was.
-    depth: u32,
-    entered_at: Weight,
 }
 
 #[derive(Default)]
@@ -24,19 +21,13 @@ struct Rows {
     rows: Vec<Row>,
 }
 
-#[inline]
-fn row(rows: &mut Vec<Row>, name: u32) -> &mut Row {
-    if rows.len() <= name as usize {
-        rows.resize(name as usize + 1, Row::default());
-    }
-    &mut rows[name as usize]
-}
-
 impl Rows {
     fn add_labels(&mut self, part: &Part, key: &str) {
         for sample in part.samples {
             let value = Labels(part.label_sets.get(sample.label_set)).get(key);
-            let row = row(&mut self.rows, self.names.intern(value).0);
+            let name = self.names.intern(value).0 as usize;
+            self.rows.resize(self.names.count() as usize, Row::default());
+            let row = &mut self.rows[name];
             row.own += sample.weight;
             row.total += sample.weight;
         }
@@ -45,39 +36,29 @@ impl Rows {
     /// One walk of the tree. A name's total is the weight passed while it is on the stack, so a
     /// recursive function counts once.
     fn add_stacks(&mut self, part: &Part, style: Style) {
-        let (mut slots, mut weights) = (vec![0u32; part.stacks.0.len()], vec![Weight::default()]);
-        for sample in part.samples {
-            let slot = &mut slots[sample.stack as usize];
-            if *slot == 0 {
-                *slot = weights.len() as u32;
-                weights.push(Weight::default());
-            }
-            weights[*slot as usize] += sample.weight;
-        }
-        let Self { names, rows } = self;
-        let (mut speller, mut passed) = (Speller::new(part.dictionary, style), Weight::default());
+        let speller = Speller::new(part.dictionary, style, &mut self.names);
+        self.rows.resize(self.names.count() as usize, Row::default());
+        let (mut is_open, mut passed) = (vec![false; self.rows.len()], Weight::default());
+        // For each frame on the path: its last name, how many were open, and the weight passed.
+        let (mut path, mut open) = (Vec::<(u32, usize, Weight)>::new(), Vec::<u32>::new());
         part.stacks.walk(part.samples.iter().map(|it| it.stack), |visit| match visit {
             Visit::Enter(frame) => {
-                let words = speller.words(part.stacks.0[frame as usize].location, names);
-                for &word in words {
-                    let row = row(rows, word);
-                    if row.depth == 0 {
-                        row.entered_at = passed;
-                    }
-                    row.depth += 1;
-                }
-                if let (slot @ 1.., Some(&leaf)) = (slots[frame as usize], words.last()) {
-                    rows[leaf as usize].own += weights[slot as usize];
-                    passed += weights[slot as usize];
-                }
+                let words = speller.words(part.stacks.0[frame as usize].location);
+                path.push((words[words.len() - 1], open.len(), passed));
+                let is_first =
+                    |word: &&u32| !std::mem::replace(&mut is_open[**word as usize], true);
+                open.extend(words.iter().filter(is_first));
             }
-            Visit::Leave(frame) => {
-                for &word in speller.words(part.stacks.0[frame as usize].location, names) {
-                    let row = &mut rows[word as usize];
-                    row.depth -= 1;
-                    if row.depth == 0 {
-                        row.total += passed - row.entered_at;
-                    }
+            Visit::End(sample) => {
+                let weight = part.samples[sample as usize].weight;
+                path.last().into_iter().for_each(|it| self.rows[it.0 as usize].own += weight);
+                passed += weight;
+            }
+            Visit::Leave => {
+                let Some((_, count, before)) = path.pop() else { return };
+                for word in open.drain(count..) {
+                    is_open[word as usize] = false;
+                    self.rows[word as usize].total += passed - before;
                 }
             }
         });

@@ -1,8 +1,9 @@
 //! The chunks in which a segment's dictionary and its tree of stacks grow.
 //!
 //! A chunk is a count of strings, each with a flag that marks a mangled symbol, and then as one run
-//! of bytes: how many strings, binaries, locations and frames come before it; binaries; locations
-//! with their lines; and runs of frames, of which each calls the next.
+//! of bytes: how many strings, binaries, locations, frames and stacks come before it; binaries;
+//! locations with their lines; and stacks. Each of those is an earlier frame, by its distance, and
+//! the locations of the new frames that go on top of it.
 
 use std::borrow::Cow;
 
@@ -16,11 +17,44 @@ use crate::symbols::demangle;
 const KINDS: [LocationKind; 4] =
     [LocationKind::Native, LocationKind::Kernel, LocationKind::Jit, LocationKind::Marker];
 
-/// Empty if there is nothing new. `first_frame` is the index of the first of `frames`.
-pub fn encode(additions: &Additions, first_frame: u32, frames: &[Frame]) -> Vec<u8> {
+/// A segment's dictionary and stacks.
+#[derive(Default)]
+pub struct Code {
+    pub dictionary: Dictionary,
+    pub tree: Stacks,
+    /// The last frame of each stack. Windows go by these indexes, which are far denser.
+    pub stacks: Vec<u32>,
+}
+
+/// Stacks, encoded as they are added.
+#[derive(Default)]
+pub struct StackWriter {
+    /// Of frames, without the root, and of stacks: those that were taken, and all.
+    before: [u32; 2],
+    counts: [u32; 2],
+    bytes: Vec<u8>,
+}
+
+impl StackWriter {
+    /// The index of the last frame.
+    pub fn last_frame(&self) -> u32 {
+        self.counts[0]
+    }
+
+    /// Gives the index of a stack that has `len` new frames on top of `frame`.
+    pub fn add(&mut self, frame: u32, len: u32, locations: impl Iterator<Item = u32>) -> u32 {
+        self.bytes.numbers([self.last_frame() - frame, len]);
+        self.bytes.numbers(locations.take(len as usize));
+        self.counts = [self.counts[0] + len, self.counts[1] + 1];
+        self.counts[1] - 1
+    }
+}
+
+/// Takes the new stacks. Empty if there is nothing new.
+pub fn encode(additions: &Additions, stacks: &mut StackWriter) -> Vec<u8> {
     let Additions { base, dictionary, symbols } = additions;
     let (mut out, mut rest) = (Vec::new(), Vec::new());
-    if base.after(dictionary) == *base && frames.is_empty() {
+    if base.after(dictionary) == *base && stacks.bytes.is_empty() {
         return out;
     }
     out.number(dictionary.strings.count());
@@ -30,7 +64,8 @@ pub fn encode(additions: &Additions, first_frame: u32, frames: &[Frame]) -> Vec<
         out.bytes(text.as_bytes());
     }
 
-    rest.numbers([base.strings, base.binaries, base.locations, first_frame]);
+    rest.numbers([base.strings, base.binaries, base.locations]);
+    rest.numbers(std::mem::replace(&mut stacks.before, stacks.counts));
     rest.number(dictionary.binaries.len() as u64);
     for binary in &dictionary.binaries {
         rest.numbers([binary.path.0, binary.build_id.0]);
@@ -48,14 +83,7 @@ pub fn encode(additions: &Additions, first_frame: u32, frames: &[Frame]) -> Vec<
             rest.number(line.line);
         }
     }
-    let (mut index, mut frames) = (first_frame, frames);
-    while let [first, later @ ..] = frames {
-        let len = 1 + (index..).zip(later).take_while(|(at, it)| it.caller == *at).count();
-        rest.number(index - first.caller);
-        rest.number(len as u64);
-        rest.numbers(frames[..len].iter().map(|frame| frame.location));
-        (index, frames) = (index + len as u32, &frames[len..]);
-    }
+    rest.extend(std::mem::take(&mut stacks.bytes));
     out.bytes(&rest);
     out
 }
@@ -79,7 +107,8 @@ pub fn demangle_into(chunk: &[u8], out: &mut Vec<u8>) -> Option<()> {
 }
 
 /// Appends any number of chunks. On failure, all that it has added is still sound.
-pub fn decode(chunks: &[u8], dictionary: &mut Dictionary, stacks: &mut Stacks) -> Option<()> {
+pub fn decode(chunks: &[u8], code: &mut Code) -> Option<()> {
+    let Code { dictionary, tree, stacks } = code;
     let mut cursor = Cursor(chunks);
     while !cursor.0.is_empty() {
         let base = Base::default().after(dictionary);
@@ -88,11 +117,12 @@ pub fn decode(chunks: &[u8], dictionary: &mut Dictionary, stacks: &mut Stacks) -
         }
         let mut rest = Cursor(cursor.bytes()?);
         // After a missing chunk, every index would mean something else.
-        for expected in [base.strings, base.binaries, base.locations, stacks.count()] {
+        let (frames, stack_count) = (tree.count() - 1, stacks.len() as u32);
+        for expected in [base.strings, base.binaries, base.locations, frames, stack_count] {
             (rest.number()? == expected).then_some(())?;
         }
         decode_places(&mut rest, dictionary)?;
-        decode_frames(rest, dictionary.location_count(), stacks)?;
+        decode_stacks(rest, dictionary.location_count(), tree, stacks)?;
     }
     Some(())
 }
@@ -120,14 +150,20 @@ fn decode_places(cursor: &mut Cursor, dictionary: &mut Dictionary) -> Option<()>
     Some(())
 }
 
-fn decode_frames(mut cursor: Cursor, locations: u32, stacks: &mut Stacks) -> Option<()> {
+fn decode_stacks(
+    mut cursor: Cursor,
+    locations: u32,
+    tree: &mut Stacks,
+    stacks: &mut Vec<u32>,
+) -> Option<()> {
     while !cursor.0.is_empty() {
-        let mut caller = stacks.count().checked_sub(cursor.number().filter(|&it| it != 0)?)?;
+        let mut caller = (tree.count() - 1).checked_sub(cursor.number()?)?;
         for _ in 0..cursor.number()? {
             let location = cursor.number().filter(|&it| it < locations)?;
-            stacks.0.push(Frame { caller, location });
-            caller = stacks.count() - 1;
+            tree.0.push(Frame { caller, location });
+            caller = tree.count() - 1;
         }
+        stacks.push(caller);
     }
     Some(())
 }
@@ -137,7 +173,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::profile::{DictionaryBuilder, ROOT, StacksBuilder};
+    use crate::profile::{DictionaryBuilder, ROOT};
 
     type Place = (usize, u32, Vec<(String, u32)>);
 
@@ -147,10 +183,9 @@ mod tests {
 
     /// One chunk for each stack, with the stack's index.
     fn chunks(all: &[Vec<Place>]) -> Vec<(Vec<u8>, u32)> {
-        let (mut builder, mut tree) = (DictionaryBuilder::default(), StacksBuilder::default());
+        let (mut builder, mut tree) = (DictionaryBuilder::default(), StackWriter::default());
         let chunk = |stack: &Vec<Place>| {
-            let first = tree.stacks.count();
-            let id = stack.iter().fold(ROOT, |at, (kind, offset, lines)| {
+            let locations = stack.iter().map(|(kind, offset, lines)| {
                 let mut line = |(name, line): &(String, u32)| Line {
                     function: builder.symbol(&format!("{name}f.cold")),
                     file: builder.string(name),
@@ -159,9 +194,10 @@ mod tests {
                 let lines: Vec<Line> = lines.iter().map(&mut line).collect();
                 let binary = builder.binary(&kind.to_string(), "");
                 let location = Location { kind: KINDS[*kind], binary, offset: *offset };
-                tree.push(at, builder.location(location, &lines))
+                builder.location(location, &lines)
             });
-            (encode(&builder.take(5), first, &tree.stacks.0[first as usize..]), id)
+            let id = tree.add(ROOT, stack.len() as u32, locations);
+            (encode(&builder.take(5), &mut tree), id)
         };
         all.iter().map(chunk).collect()
     }
@@ -172,12 +208,12 @@ mod tests {
         fn stacks_round_trip_whether_demangled_early_or_late(
             all in prop::collection::vec(prop::collection::vec(place(), 0..4), 1..6), early: bool
         ) {
-            let (mut dictionary, mut stacks) = Default::default();
+            let mut code = Code::default();
             for ((chunk, id), expected) in chunks(&all).into_iter().zip(&all) {
                 let mut plain = Vec::new();
                 let chunk = if early && demangle_into(&chunk, &mut plain).is_some() { plain } else { chunk };
-                prop_assert!(decode(&chunk, &mut dictionary, &mut stacks).is_some());
-                let found: Vec<u32> = stacks.locations(id).collect();
+                prop_assert!(decode(&chunk, &mut code).is_some());
+                let (dictionary, found) = (&code.dictionary, Vec::from_iter(code.tree.locations(code.stacks[id as usize])));
                 prop_assert_eq!(found.len(), expected.len());
                 for (index, (kind, offset, names)) in found.into_iter().rev().zip(expected) {
                     let (location, lines) = dictionary.location(index);
@@ -195,9 +231,10 @@ mod tests {
         ) {
             let mut bytes: Vec<u8> = chunks(&all).into_iter().flat_map(|it| it.0).collect();
             *at.get_mut(&mut bytes) = byte;
-            let (mut dictionary, mut stacks) = Default::default();
-            decode(&bytes, &mut dictionary, &mut stacks);
-            for location in (0..stacks.count()).flat_map(|stack| stacks.locations(stack)) {
+            let mut code = Code::default();
+            decode(&bytes, &mut code);
+            let dictionary = &code.dictionary;
+            for location in code.stacks.iter().flat_map(|&stack| code.tree.locations(stack)) {
                 let (location, lines) = dictionary.location(location);
                 prop_assert!(dictionary.admits(location, lines));
             }
@@ -208,8 +245,8 @@ mod tests {
     fn a_missing_chunk_is_noticed() {
         let stack = |name: &str| vec![(0, 0, vec![(name.to_owned(), 1)])];
         let chunks = chunks(&[stack("a"), stack("b"), stack("c")]);
-        let (mut dictionary, mut stacks) = Default::default();
-        assert!(decode(&chunks[0].0, &mut dictionary, &mut stacks).is_some());
-        assert!(decode(&chunks[2].0, &mut dictionary, &mut stacks).is_none());
+        let mut code = Code::default();
+        assert!(decode(&chunks[0].0, &mut code).is_some());
+        assert!(decode(&chunks[2].0, &mut code).is_none());
     }
 }

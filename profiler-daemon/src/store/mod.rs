@@ -15,6 +15,7 @@ mod tidy;
 mod window;
 
 pub use archiver::Archiver;
+pub use code::Code;
 pub use directory::Directory;
 pub use history::{History, Segment, Totals};
 pub use keeper::{Retention, Storage};

@@ -9,8 +9,8 @@ use anyhow::Result;
 use super::bytes::Damaged;
 use super::file::{self, Chunks, SegmentFile, Windows};
 use super::history::Batch;
-use super::{History, Segment, Window, code, series};
-use crate::profile::{Dictionary, Stacks, Texts};
+use super::{Code, History, Segment, Window, code, series};
+use crate::profile::Texts;
 
 const UNSOUND: Damaged = Damaged("names are missing");
 
@@ -86,10 +86,10 @@ impl<'a> SegmentReader<'a> {
     }
 
     /// After damage, windows may refer to more stacks than these.
-    pub fn code(&mut self) -> (Dictionary, Stacks) {
-        let (mut dictionary, mut stacks) = Default::default();
-        self.chunks(Chunks::Code, |chunks| code::decode(chunks, &mut dictionary, &mut stacks));
-        (dictionary, stacks)
+    pub fn code(&mut self) -> Code {
+        let mut all = Code::default();
+        self.chunks(Chunks::Code, |chunks| code::decode(chunks, &mut all));
+        all
     }
 
     /// Gives each window that overlaps the wanted times, in no order. Fails only if `each` does.

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use foldhash::quality::RandomState;
 
+use super::code::StackWriter;
 use super::history::Batch;
 use super::keeper::Keeper;
 use super::{Entry, History, Segment, Storage, Window, code, series};
 use crate::aggregate::Books;
 use crate::clock::{HOUR, SECOND};
-use crate::profile::{DictionaryBuilder, Frame, Memo, ROOT, Texts};
+use crate::profile::{DictionaryBuilder, Memo, ROOT, Texts};
 
 /// Segments end at multiples of this, and damage to a file costs no more.
 const SEGMENT_SPAN: u64 = 4 * HOUR;
@@ -33,10 +34,9 @@ struct Open {
     series: Memo,
     series_before: u32,
     new_series: Texts,
-    /// By the hashes of stacks and of their prefixes.
-    stacks: Memo,
-    frames_before: u32,
-    new_frames: Vec<Frame>,
+    /// By their hashes: the indexes of stacks, and the last frames of some of their prefixes.
+    known: Memo,
+    stacks: StackWriter,
 }
 
 pub struct Recorder {
@@ -91,7 +91,7 @@ impl Recorder {
         if !follows {
             self.steady_since = times.start;
         }
-        let is_large = open.frames_before > MAX_FRAMES
+        let is_large = open.stacks.last_frame() > MAX_FRAMES
             || open.series_before > MAX_SERIES
             || open.name_bytes > MAX_NAME_BYTES;
         let is_over = |keeper: &mut Keeper| {
@@ -101,7 +101,7 @@ impl Recorder {
         let is_new = !follows || is_large || self.keeper.as_mut().is_some_and(is_over);
         if is_new {
             let (id, stamped) = (open.id + 1, times.start..times.start);
-            *open = Open { id, times: stamped.clone(), frames_before: ROOT + 1, ..Open::default() };
+            *open = Open { id, times: stamped.clone(), ..Open::default() };
             let segment = Segment { id, period: self.period, stamped, ..Segment::default() };
             self.history.state().segments.push(segment);
         }
@@ -135,18 +135,19 @@ impl Recorder {
             hash = profiler_common::mix(hash, location.into());
             hash
         }));
-        let len = hashes.len();
-        let is_remembered = |depth: &usize| *depth == len || depth.is_multiple_of(STRIDE);
-        let mut depths = (1..=len).rev().filter(is_remembered);
-        let known = depths.find_map(|depth| Some((depth, open.stacks.get(hashes[depth - 1])?)));
-        let (shared, mut stack) = known.unwrap_or((0, ROOT));
-        for (depth, location) in (1..).zip(locations).skip(shared).take(len - shared) {
-            open.new_frames.push(Frame { caller: stack, location });
-            stack = open.frames_before + open.new_frames.len() as u32 - 1;
-            if is_remembered(&depth) {
-                open.stacks.get_or_insert_with(hashes[depth - 1], || stack);
+        // A whole stack is remembered under the complement of its hash.
+        let stack = open.known.get(!hash).unwrap_or_else(|| {
+            let depths = (STRIDE..hashes.len()).step_by(STRIDE);
+            let known =
+                depths.clone().rev().find_map(|it| Some((it, open.known.get(hashes[it - 1])?)));
+            let ((shared, frame), last) = (known.unwrap_or((0, ROOT)), open.stacks.last_frame());
+            for depth in depths.skip(shared / STRIDE) {
+                open.known.get_or_insert_with(hashes[depth - 1], || last + (depth - shared) as u32);
             }
-        }
+            let stack =
+                open.stacks.add(frame, (hashes.len() - shared) as u32, locations.skip(shared));
+            open.known.get_or_insert_with(!hash, || stack)
+        });
         self.entries.push(Entry { series, stack, pid, count });
     }
 
@@ -158,17 +159,15 @@ impl Recorder {
         let batch = (!entries.is_empty()).then(|| {
             entries.sort_unstable();
             let additions = open.dictionary.take(names);
-            let (series, frames) =
-                (std::mem::take(&mut open.new_series), std::mem::take(&mut open.new_frames));
+            let series = std::mem::take(&mut open.new_series);
             let batch = Batch {
                 series: series::encode(open.series_before, &series),
-                code: code::encode(&additions, open.frames_before, &frames),
+                code: code::encode(&additions, &mut open.stacks),
                 window: Window::encode(times.clone(), entries.into_iter()),
             };
             open.name_bytes += additions.dictionary.strings.bytes();
             open.series_before += series.count();
-            open.frames_before += frames.len() as u32;
-            open.stacks.keep_within(self.remembered);
+            open.known.keep_within(self.remembered);
             Arc::new(batch)
         });
 

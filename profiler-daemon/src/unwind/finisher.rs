@@ -229,7 +229,7 @@ impl Finisher {
     }
 
     /// Gives the kernel the mappings of the processes that have missed and are still running.
-    pub fn install_mappings(&mut self) {
+    fn install_mappings(&mut self) {
         for (_, (image, pid)) in self.missed.drain() {
             if !image.borrow().has_ended {
                 self.installed.install(&image, pid, &mut self.files, &mut self.rules.cache);

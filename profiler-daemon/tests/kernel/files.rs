@@ -244,6 +244,31 @@ fn a_program_with_500_000_functions_is_whole_in_little_memory() {
 }
 
 #[test]
+fn a_program_with_a_gibibyte_of_dwarf_has_its_inlined_calls_in_little_memory() {
+    isolated(|| {
+        // A unit of over a mebibyte, with nothing global, can be linked in any number of times.
+        let unit = |number| format!("struct s{number} {{ int a, b, c, d, e, f; }};\n");
+        let types: String = (0..12_000).map(unit).collect();
+        std::fs::write("unit.c", types + "__attribute__((used)) static int f(void) { return 1; }")
+            .unwrap();
+        sh("gcc -g -fno-eliminate-unused-debug-types -c unit.c");
+        let (units, shapes) = ("unit.o ".repeat(600), crate::fixtures::source("shapes.cc"));
+        sh(&format!(
+            "g++ -O2 -g -fuse-ld=lld -B/usr/lib/llvm-22/bin -o shapes {units} {} {units}",
+            shapes.display()
+        ));
+        let size = sh("size -A shapes | awk '$1 == \".debug_info\" { print $2 }'");
+        assert!(size.trim().parse::<u64>().unwrap() > 1 << 30, "{size}");
+        let (daemon, _program) =
+            (Daemon::start("-F 997 --process shapes"), Running::start("./shapes"));
+        sleep(1.0);
+        daemon.query("").user().expect(98.0, &[WITH_INLINES]);
+        let status = daemon.status();
+        assert!(status["usage"]["memory_bytes"].as_u64().unwrap() < 32 << 20, "{status}");
+    });
+}
+
+#[test]
 fn files_that_are_cut_or_garbled_under_the_workers_cost_nothing_else() {
     isolated(|| {
         let daemon = Daemon::start("-F 997");
@@ -270,12 +295,18 @@ fn files_that_are_cut_or_garbled_under_the_workers_cost_nothing_else() {
     });
 }
 
+/// As `fuse/stalled`.
+fn serve_chain_over_fuse() -> Running {
+    sh(&format!("mkdir real fuse && cp {} real/stalled", portable("chain")));
+    let server = Running::start("bindfs -f real fuse");
+    wait_until(|| std::path::Path::new("fuse/stalled").exists());
+    server
+}
+
 #[test]
 fn a_stalled_file_system_holds_up_nobody_else() {
     isolated(|| {
-        sh(&format!("mkdir real fuse && cp {} real/stalled", portable("chain")));
-        let server = Running::start("bindfs -f real fuse");
-        wait_until(|| std::path::Path::new("fuse/stalled").exists());
+        let server = serve_chain_over_fuse();
         let stalled = Running::start("fuse/stalled");
         sleep(0.3);
         server.signal(Signal::STOP);
@@ -296,9 +327,7 @@ fn a_stalled_file_system_holds_up_nobody_else() {
 #[test]
 fn a_file_system_that_stalls_later_holds_up_no_worker() {
     isolated(|| {
-        sh(&format!("mkdir real fuse && cp {} real/stalled", portable("chain")));
-        let server = Running::start("bindfs -f real fuse");
-        wait_until(|| std::path::Path::new("fuse/stalled").exists());
+        let server = serve_chain_over_fuse();
         let (daemon, stalled) = (Daemon::start("-F 499"), Running::start("fuse/stalled"));
         sleep(0.5);
         server.signal(Signal::STOP);

@@ -46,6 +46,27 @@ fn programs_at_the_same_addresses_do_not_mix_through_exec_or_a_reused_pid() {
 }
 
 #[test]
+fn a_process_that_slept_among_thousands_is_whole_when_it_wakes() {
+    isolated(|| {
+        let daemon = Daemon::start("-F 97");
+        let programs: Vec<_> =
+            (0..6).map(|_| Running::start(&format!("{} 150", portable("first")))).collect();
+        programs.iter().for_each(|it| it.signal(rustix::process::Signal::STOP));
+        let _crowd =
+            Running::start("sh -c 'for n in $(seq 3000); do sleep 600 & done; touch asleep; wait'");
+        wait_until(|| std::path::Path::new("asleep").exists());
+        daemon.status();
+        for program in programs {
+            program.signal(rustix::process::Signal::CONT);
+            program.wait();
+        }
+        let profile = daemon.query("-l process=first");
+        assert!(profile.count(&format!("first;{MAIN};first_work;*")) > 70, "{profile:?}");
+        assert_eq!(profile.count("first;[truncated~;*"), 0);
+    });
+}
+
+#[test]
 fn a_thread_that_outlives_the_main_thread_is_whole() {
     isolated(|| {
         let (command, expected) = (

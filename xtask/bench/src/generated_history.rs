@@ -141,14 +141,13 @@ pub fn generate(
     Ok(recorder)
 }
 
-/// Saves each window in `times` as pprof with all its labels, at gzip's usual level.
+/// Saves each window in `times` as pprof at gzip's usual level, without the PIDs that history keeps.
 pub fn export(history: &History, times: Range<u64>, folder: &Path) -> Result<()> {
     fs::create_dir(folder)?;
     for start in times.step_by(WINDOW as usize) {
         let [since, until] = [start, start + WINDOW].map(|it| Some(timestamp(it)));
         let selection = Some(Selection { since, until, matchers: Vec::new() });
-        let request =
-            QueryRequest { selection, group_by: key::ALL.map(String::from).into(), max_frames: 0 };
+        let request = QueryRequest { selection, ..Default::default() };
         let (mut quick, mut plain) = (Vec::new(), Vec::new());
         (PPROF.write)(&query::merge(history, &request, &Cancel::default())?, None, &mut quick)?;
         flate2::read::GzDecoder::new(&*quick).read_to_end(&mut plain)?;

@@ -51,7 +51,8 @@ pub fn write_tree(
                 let index = *spelled[name as usize].get_or_insert_with(add);
                 line.extend([";", words.get(index)]);
             }
-            Visit::Leave(_) => {
+            Visit::End(_) => {}
+            Visit::Leave => {
                 let Some((start, own)) = path.pop() else { return };
                 if outcome.is_ok() && own != [Weight::default(); 2] {
                     outcome = match counts(own) {

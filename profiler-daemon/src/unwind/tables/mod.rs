@@ -8,6 +8,8 @@ pub mod go;
 #[cfg_attr(target_arch = "x86_64", path = "inference_x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "inference_aarch64.rs")]
 mod inference;
+#[cfg(test)]
+mod inference_tests;
 
 use std::ops::Range;
 use std::os::fd::OwnedFd;

@@ -159,16 +159,9 @@ impl History {
                 let mut command = Command::new(pprof);
                 command.args(["-symbolize=none", "-proto", "-output=theirs.pb.gz"]).args(files);
                 let theirs = command_ms(1, &mut command)?;
-                let ours = time(
-                    "query -g process,executable,pid,thread,user,container,unit -o all.pb.gz",
-                )?;
-                let figure = format!("{ours:.0} ms against {theirs:.0}: {:.0}×", theirs / ours);
-                let target = ("≥ 10×".to_owned(), theirs >= 10.0 * ours);
-                rows.add(
-                    "an hour with PIDs, saved, beside `pprof` merging its files",
-                    figure,
-                    Some(target),
-                );
+                let figure = format!("{saved:.0} ms against {theirs:.0}: {:.0}×", theirs / saved);
+                let target = ("≥ 10×".to_owned(), theirs >= 10.0 * saved);
+                rows.add("an hour, saved, beside `pprof` merging its files", figure, Some(target));
             }
         }
         Ok(())
