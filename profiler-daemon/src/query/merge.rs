@@ -8,10 +8,11 @@ use super::source::{Cancel, Part, Scan, Source};
 use super::{Error, MAX_ROWS, Result, Selection};
 use crate::profile::{
     DictionaryBuilder, Frame, Line, Location, LocationCopier, LocationKind, Profile, ROOT, Sample,
-    StacksBuilder, StringId, Strings, Transplant, Weight, key,
+    StacksBuilder, StringId, Strings, Weight, key,
 };
 
 const MAX_FRAMES: u32 = 3_000_000;
+const NEEDED: u32 = u32::MAX;
 const RARE: &str = "[rare calls]";
 
 #[derive(Default)]
@@ -26,14 +27,33 @@ struct Merged {
 impl Merged {
     fn add(&mut self, part: &Part) {
         let Self { dictionary, stacks, label_sets, weights } = self;
-        let (mut copier, mut transplant) =
-            (LocationCopier::from(part.dictionary), Transplant::from(part.stacks));
+        // Each pass reads in order, which is quicker than following each stack.
+        let frames = &part.stacks.0;
+        let mut placed_frames = vec![ROOT; frames.len()];
+        let mut placed_locations = vec![0; part.dictionary.location_count() as usize];
+        part.samples.iter().for_each(|it| placed_frames[it.stack as usize] = NEEDED);
+        for (index, frame) in frames.iter().enumerate().skip(1).rev() {
+            if placed_frames[index] == NEEDED {
+                placed_frames[frame.caller as usize] = NEEDED;
+                placed_locations[frame.location as usize] = NEEDED;
+            }
+        }
+        let mut copier = LocationCopier::from(part.dictionary);
+        for (index, placed) in (0..).zip(&mut placed_locations).filter(|it| *it.1 == NEEDED) {
+            *placed = copier.location(index, dictionary);
+        }
+        placed_frames[ROOT as usize] = ROOT;
+        for (index, frame) in frames.iter().enumerate() {
+            if placed_frames[index] == NEEDED {
+                let caller = placed_frames[frame.caller as usize];
+                placed_frames[index] =
+                    stacks.push(caller, placed_locations[frame.location as usize]);
+            }
+        }
         let mut copied_sets = vec![None; part.label_sets.count() as usize];
         weights.reserve(part.samples.len().saturating_sub(weights.len()));
         for sample in part.samples {
-            let push =
-                |caller, location| stacks.push(caller, copier.location(location, dictionary));
-            let stack = transplant.stack(ROOT, sample.stack, push);
+            let stack = placed_frames[sample.stack as usize];
             let label_set = *copied_sets[sample.label_set as usize]
                 .get_or_insert_with(|| label_sets.intern(part.label_sets.get(sample.label_set)).0);
             *weights.entry((label_set, stack)).or_default() += sample.weight;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inflate;
 use super::symtab::SymbolTable;
+use crate::clock;
 use crate::profile::Strings;
 use crate::unwind::tables::cfi::Cfi;
 use crate::unwind::tables::go::GoTable;
@@ -20,6 +21,8 @@ use crate::worker::{self, Service};
 /// Longer names are cut.
 const MAX_NAME_BYTES: usize = 16 << 10;
 const MAX_UNDESCRIBED_FUNCTION: u64 = 64;
+/// Parsed DWARF is kept for this many times as long as it took, which bounds the cost of forgetting.
+const KEPT_FOR: u64 = 4000;
 /// A file with no build ID is hashed by its size and this much of each end.
 const HASHED_BYTES: usize = 1 << 20;
 
@@ -73,8 +76,18 @@ pub struct Names {
     dwarf_file: OwnedFd,
     debug: Option<Elf>,
     package: Option<OwnedFd>,
-    /// Built at the first name, when the debug file is settled.
-    tables: Option<(SymbolTable, Option<ElfResolver>)>,
+    /// These two are built at the first name, when the debug file is settled.
+    symbols: Option<SymbolTable>,
+    dwarf: Option<Dwarf>,
+    skips_dwarf: bool,
+}
+
+/// blazesym keeps all that it has ever parsed.
+struct Dwarf {
+    resolver: Option<ElfResolver>,
+    opened: u64,
+    /// The time that it has taken since, which is what forgetting it may cost again.
+    spent: u64,
 }
 
 impl Service for Names {
@@ -87,7 +100,14 @@ impl Service for Names {
         // The sandbox allows `dup`, and not the `fcntl` of `try_clone`.
         let dwarf_file = rustix::io::dup(file).ok()?;
         let (cfi, go) = (Cfi::new(&elf), GoTable::find(&elf));
-        Some(Self { elf, cfi, go, dwarf_file, debug: None, package: None, tables: None })
+        let (debug, package, symbols, dwarf) = (None, None, None, None);
+        Some(Self { elf, cfi, go, dwarf_file, debug, package, symbols, dwarf, skips_dwarf: false })
+    }
+
+    fn shrink(&mut self, now: u64) -> bool {
+        let is_due =
+            |it: &mut Dwarf| it.resolver.is_some() && now - it.opened > KEPT_FOR * it.spent;
+        self.dwarf.take_if(is_due).is_some()
     }
 
     fn answer(&mut self, question: Question, mut attached: Vec<OwnedFd>) -> Answer {
@@ -98,9 +118,7 @@ impl Service for Names {
                     (self.debug, self.dwarf_file) = (Some(debug), file);
                 }
             }
-            (Question::SkipDwarf, _) => {
-                self.tables = Some((SymbolTable::new(self.symbol_file()), None))
-            }
+            (Question::SkipDwarf, _) => self.skips_dwarf = true,
             (Question::UsePackage, package) => self.package = package,
             (Question::Inflate, Some(scratch)) => {
                 let scratch = File::from(scratch);
@@ -159,25 +177,29 @@ impl Names {
     }
 
     fn name_all(&mut self, offsets: &[u32]) -> Named {
-        let (symbols, resolver) = self.tables.take().unwrap_or_else(|| {
+        let symbols = self.symbols.take().unwrap_or_else(|| SymbolTable::new(self.symbol_file()));
+        let began = clock::monotonic();
+        let mut dwarf = self.dwarf.take().unwrap_or_else(|| {
             let has = |name| self.richest().section(name).is_some();
             let is_useful = self.go.is_none() && (has(".debug_info") || has(".gnu_debugdata"));
             let path =
                 worker::path_of(self.dwarf_file.as_fd(), self.package.as_ref().map(AsFd::as_fd));
-            let resolver = is_useful.then(|| ElfResolver::open_with_debug_dirs(path, [""; 0]).ok());
-            (SymbolTable::new(self.symbol_file()), resolver.flatten())
+            let open = || ElfResolver::open_with_debug_dirs(path, [""; 0]).ok();
+            let resolver = (is_useful && !self.skips_dwarf).then(open).flatten();
+            Dwarf { resolver, opened: began, spent: 0 }
         });
         let mut out = Output::default();
         for &offset in offsets {
             let before = out.named.lines.len();
             match self.elf.address_of(FileOffset(offset)) {
-                Some(address) => self.name(address, (&symbols, resolver.as_ref()), &mut out),
+                Some(address) => self.name(address, (&symbols, dwarf.resolver.as_ref()), &mut out),
                 None => out.push(format!("+{offset:#x}").as_bytes(), b"", 0),
             }
             out.named.lines.truncate(before + usize::from(u16::MAX));
             out.named.counts.push((out.named.lines.len() - before) as u16);
         }
-        self.tables = Some((symbols, resolver));
+        dwarf.spent += clock::monotonic() - began;
+        (self.symbols, self.dwarf) = (Some(symbols), Some(dwarf));
         Named { strings: out.strings.iter().map(str::to_owned).collect(), ..out.named }
     }
 

@@ -12,6 +12,9 @@ use serde::de::DeserializeOwned;
 use super::protocol::{self, Request};
 use super::sandbox;
 use crate::process::Stamp;
+use crate::{clock, heap};
+
+const SHRINK_INTERVAL: u64 = 30 * clock::SECOND;
 
 /// What a worker knows of one file, and the questions that it answers about it.
 pub trait Service: Sized {
@@ -24,6 +27,11 @@ pub trait Service: Sized {
 
     /// `attached` are the further files that came with the question.
     fn answer(&mut self, question: Self::Question, attached: Vec<OwnedFd>) -> Self::Answer;
+
+    /// Drops what is no longer worth its memory, and says whether there was any.
+    fn shrink(&mut self, _now: u64) -> bool {
+        false
+    }
 }
 
 /// Answers on standard input, which is a socket, until the daemon closes it.
@@ -31,6 +39,7 @@ pub fn serve<S: Service>() -> Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     sandbox::enter()?;
     let mut files: HashMap<u32, (S, OwnedFd, Stamp)> = HashMap::default();
+    let mut shrunk = clock::monotonic();
     while let Some((request, mut attached)) = protocol::receive::<Request<S::Question>>(&socket)? {
         for file in &request.forget {
             files.remove(file);
@@ -48,6 +57,13 @@ pub fn serve<S: Service>() -> Result<()> {
             is_intact().then(|| service.answer(question, attached)).filter(|_| is_intact())
         });
         protocol::send(&socket, &answer, &[])?;
+        let now = clock::monotonic();
+        if now > shrunk + SHRINK_INTERVAL {
+            shrunk = now;
+            if files.values_mut().map(|it| usize::from(it.0.shrink(now))).sum::<usize>() != 0 {
+                heap::release_free_memory();
+            }
+        }
     }
     Ok(())
 }

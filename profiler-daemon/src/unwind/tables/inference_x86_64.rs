@@ -244,50 +244,52 @@ impl Layout {
 struct Flow {
     steps: Vec<Step>,
     layouts: Vec<Option<Layout>>,
+    /// The index of each step's target.
+    targets: Vec<Option<u32>>,
+    work: Vec<(usize, Layout)>,
 }
 
 impl Flow {
-    fn index_of(&self, address: u64) -> Option<usize> {
-        (self.steps.first()?.address..=self.steps.last()?.address)
-            .contains(&address)
-            .then_some(())?;
-        self.steps.binary_search_by_key(&address, |step| step.address).ok()
+    fn new(code: &[u8], start: u64) -> Self {
+        let (steps, mut by_offset) = (decode(code, start), vec![None; code.len()]);
+        (0..)
+            .zip(&steps)
+            .for_each(|(index, it)| by_offset[(it.address - start) as usize] = Some(index));
+        let target = |step: &Step| *by_offset.get(step.target?.wrapping_sub(start) as usize)?;
+        let targets = steps.iter().map(target).collect();
+        Self { layouts: vec![None; steps.len()], steps, targets, work: Vec::new() }
     }
 
     fn jump_from(&self, index: usize) -> Option<usize> {
-        let step = &self.steps[index];
-        self.index_of(step.target.filter(|_| !step.enters_target())?)
+        self.targets[index].filter(|_| !self.steps[index].enters_target()).map(|it| it as usize)
     }
 
     fn carry_backwards(&mut self) {
         let all = 0..self.steps.len();
-        let mut jumps: Vec<(usize, usize)> =
-            all.clone().filter_map(|from| Some((self.jump_from(from)?, from))).collect();
-        jumps.sort_unstable();
-        let mut work: Vec<(usize, Layout)> = all
-            .filter(|&index| self.steps[index].effect == Effect::Return)
-            .map(|index| (index, ENTRY))
-            .collect();
-        while let Some((index, layout)) = work.pop() {
+        // The jumps to each step, as a list: the first, and after each jump the next.
+        let (mut first, mut next) = (vec![None; all.len()], vec![None; all.len()]);
+        for from in all.clone().rev() {
+            next[from] = self.jump_from(from).and_then(|to| first[to].replace(from as u32));
+        }
+        let returns = all.filter(|&index| self.steps[index].effect == Effect::Return);
+        self.work.extend(returns.map(|index| (index, ENTRY)));
+        while let Some((index, layout)) = self.work.pop() {
             if self.layouts[index].is_some() {
                 continue;
             }
             self.layouts[index] = Some(layout);
-            let jumping = jumps[jumps.partition_point(|it| it.0 < index)..].iter();
-            let jumping = jumping.take_while(|it| it.0 == index).map(|it| it.1);
+            let jumping = std::iter::successors(first[index], |&it| next[it as usize]);
             let falling = index.checked_sub(1).filter(|&it| self.steps[it].falls_through);
-            work.extend(
-                jumping
-                    .chain(falling)
-                    .filter_map(|it| Some((it, layout.before(self.steps[it].effect)?))),
-            );
+            for from in jumping.map(|it| it as usize).chain(falling) {
+                self.work.extend(layout.before(self.steps[from].effect).map(|it| (from, it)));
+            }
         }
     }
 
     /// Gives `layout` to the instruction, if it has none, and on to those that follow.
     fn carry_forwards(&mut self, from: usize, layout: Layout) {
-        let mut work = vec![(from, layout)];
-        while let Some((index, layout)) = work.pop() {
+        self.work.push((from, layout));
+        while let Some((index, layout)) = self.work.pop() {
             if index != from && self.layouts[index].is_some() {
                 continue;
             }
@@ -299,18 +301,19 @@ impl Flow {
             let next =
                 next.filter(|next| step.effect != Effect::Call || next.effect != Effect::Padding);
             let successors = self.jump_from(index).into_iter().chain(next.map(|_| index + 1));
-            work.extend(successors.filter(|&it| self.layouts[it].is_none()).map(|it| (it, after)));
+            self.work
+                .extend(successors.filter(|&it| self.layouts[it].is_none()).map(|it| (it, after)));
         }
     }
 
     /// Instructions that are called, have their address taken, or set a frame pointer up.
     fn entries(&self) -> Vec<usize> {
-        let called = self.steps.iter().filter(|step| step.enters_target());
+        let called = self.steps.iter().zip(&self.targets).filter(|it| it.0.enters_target());
         let prologues = self.steps.windows(2).enumerate().filter_map(|(index, pair)| {
             ([pair[0].effect, pair[1].effect] == [Effect::PushFp, Effect::FpFromSp(0)])
                 .then_some(index)
         });
-        called.filter_map(|step| self.index_of(step.target?)).chain(prologues).collect()
+        called.filter_map(|it| Some((*it.1)? as usize)).chain(prologues).collect()
     }
 
     /// Whether this instruction is the test of `clone`'s result, where the child's stack is empty.
@@ -326,14 +329,16 @@ impl Flow {
 
 /// Rows for all of `code`. Where nothing can be told, the frame pointer is all there is to go by.
 pub fn infer(code: &[u8], start: u64) -> Rows {
-    let steps = decode(code, start);
-    let mut flow = Flow { layouts: vec![None; steps.len()], steps };
+    let mut flow = Flow::new(code, start);
     flow.carry_backwards();
     for index in flow.entries() {
         flow.layouts[index].get_or_insert(ENTRY);
     }
     for index in 0..flow.steps.len() {
-        if let Some(layout) = flow.layouts[index] {
+        let is_open = |it: usize| flow.layouts.get(it).is_some_and(Option::is_none);
+        if (is_open(index + 1) || flow.jump_from(index).is_some_and(is_open))
+            && let Some(layout) = flow.layouts[index]
+        {
             flow.carry_forwards(index, layout);
         }
     }
