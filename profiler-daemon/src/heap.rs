@@ -19,3 +19,15 @@ pub fn release_free_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// Right up to 4 GiB. Zero without glibc.
+pub fn bytes_in_use() -> usize {
+    #[cfg(target_env = "gnu")]
+    {
+        // SAFETY: it only reads the allocator's counters.
+        let counters = unsafe { libc::mallinfo() };
+        counters.uordblks as u32 as usize + counters.hblkhd as u32 as usize
+    }
+    #[cfg(not(target_env = "gnu"))]
+    0
+}

@@ -12,12 +12,13 @@ import { hash } from "./flame-tree.js";
 
 export const ROW_HEIGHT = 19;
 const PADDING = 4;
+const INK = "#14171c";
 /** Of each kind of frame: its suffix, its word, its first hue and how far its hues spread. */
 const KINDS = [
-  { suffix: "_[k]", word: "kernel", hue: 195, spread: 30 },
-  { suffix: "_[i]", word: "inlined", hue: 44, spread: 12 },
+  { suffix: "_[k]", word: "kernel", hue: 198, spread: 20 },
+  { suffix: "_[i]", word: "inlined", hue: 46, spread: 8 },
   { suffix: "_[j]", word: "JIT", hue: 105, spread: 40 },
-  { suffix: "", word: "", hue: 8, spread: 30 },
+  { suffix: "", word: "", hue: 12, spread: 24 },
 ];
 
 /**
@@ -37,23 +38,23 @@ export function kindOf(name) {
  * @returns {string}
  */
 function colourOf({ tree, matches }, frame, depth, isDark) {
-  const neutral = isDark ? "hsl(222 12% 27%)" : "hsl(220 16% 87%)";
+  const neutral = isDark ? "hsl(222 10% 58%)" : "hsl(220 16% 87%)";
   if (matches) {
     const isMatch = frame !== 0 && matches[tree.graph.name_indexes[frame]];
-    return isMatch ? `hsl(285 ${isDark ? "55% 48%" : "80% 78%"})` : neutral;
+    return isMatch ? `hsl(285 ${isDark ? "85% 74%" : "80% 78%"})` : neutral;
   }
   if (tree.graph.base) {
     if (!tree.graph.is_change[frame]) return neutral;
     const [before, after] = tree.amounts(frame);
     const strength = Math.abs(after - before) / Math.max(before, after);
-    const lightness = isDark ? 28 + 17 * strength : 88 - 21 * strength;
-    return `hsl(${after > before ? 3 : 212} ${(isDark ? 30 : 55) + 35 * strength}% ${lightness}%)`;
+    const lightness = isDark ? 72 - 8 * strength : 88 - 19 * strength;
+    return `hsl(${after > before ? 3 : 212} ${(isDark ? 45 : 55) + 35 * strength}% ${lightness}%)`;
   }
   const name = tree.name(frame);
   if (depth <= 1 || name.startsWith("[")) return neutral;
   const [{ hue, spread }, mixed] = [kindOf(name), hash(name)];
   const shade = (mixed >>> 8) % 8;
-  const tone = isDark ? `52% ${33 + shade}%` : `88% ${70 + shade}%`;
+  const tone = isDark ? `76% ${59 + shade}%` : `88% ${70 + shade}%`;
   return `hsl(${hue + (mixed % spread)} ${tone})`;
 }
 
@@ -71,7 +72,7 @@ export function paint(canvas, scene, { clientWidth, clientHeight, scrollTop }) {
   canvas.style.width = `${clientWidth}px`;
   canvas.style.height = `${clientHeight}px`;
   const style = getComputedStyle(canvas);
-  const [isDark, ink] = [style.getPropertyValue("--is-dark").trim() === "1", style.color];
+  const isDark = style.getPropertyValue("--is-dark").trim() === "1";
   context.scale(devicePixelRatio, devicePixelRatio);
   context.font = `${style.fontSize} ${style.fontFamily}`;
   context.textBaseline = "middle";
@@ -80,7 +81,7 @@ export function paint(canvas, scene, { clientWidth, clientHeight, scrollTop }) {
   const end = Math.min(scene.rows.length, (scrollTop + clientHeight) / ROW_HEIGHT);
   for (let depth = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT)); depth < end; depth++) {
     const top = depth * ROW_HEIGHT - scrollTop;
-    context.globalAlpha = depth < scene.focusDepth ? 0.55 : 1;
+    context.globalAlpha = depth < scene.focusDepth ? 0.65 : 1;
     for (const { frame, left, width } of scene.rows[depth]) {
       context.fillStyle = colourOf(scene, frame, depth, isDark);
       context.fillRect(left, top, width > 2 ? width - 0.7 : width, ROW_HEIGHT - 1);
@@ -88,7 +89,7 @@ export function paint(canvas, scene, { clientWidth, clientHeight, scrollTop }) {
       if (room < 3) continue;
       const { bare } = kindOf(scene.tree.name(frame));
       const text = bare.length > room ? `${bare.slice(0, room - 1)}…` : bare;
-      context.fillStyle = ink;
+      context.fillStyle = INK;
       context.fillText(text, left + PADDING, top + ROW_HEIGHT / 2, width - 2 * PADDING);
     }
   }

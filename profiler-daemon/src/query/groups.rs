@@ -2,71 +2,102 @@
 
 use foldhash::HashMap;
 
+use super::selection::Matcher;
 use super::source::Scan;
 use crate::profile::{Labels, Strings, Texts, key};
+use crate::store::Window;
+
+/// The kernel's `PID_MAX_LIMIT`.
+const PIDS: usize = 4 << 20;
 
 pub struct Groups<'a> {
     scan: &'a Scan<'a>,
     series: &'a Texts,
-    /// Whether the PID, which history keeps beside the series, bears on the answer.
-    pub needs_pid: bool,
     by_series: Vec<Option<Option<u32>>>,
-    by_process: HashMap<(u32, u32), Option<u32>>,
+    /// History keeps PIDs beside its series. These are what the scan wants of them.
+    pid_matchers: Vec<&'a Matcher>,
+    matchers: Vec<&'a Matcher>,
+    keeps_pids: bool,
+    /// By PID: zero if not tried yet, and else one more than whether it matches.
+    verdicts: Vec<u8>,
+    by_process: HashMap<(u32, u32), u32>,
     pub label_sets: Strings,
-}
-
-fn is_pid(label: &str) -> bool {
-    label.eq_ignore_ascii_case(key::PID)
 }
 
 impl<'a> Groups<'a> {
     pub fn new(scan: &'a Scan, series: &'a Texts, has_pids_apart: bool) -> Self {
-        let matched = scan.selection.matchers.iter().map(|it| &it.key);
-        let names_pid = matched.chain(scan.group_by.unwrap_or_default()).any(|it| is_pid(it));
+        let is_pid = |label: &str| has_pids_apart && label.eq_ignore_ascii_case(key::PID);
+        let (pid_matchers, matchers): (Vec<_>, _) =
+            scan.selection.matchers.iter().partition(|it| is_pid(&it.key));
         Self {
             scan,
             series,
-            needs_pid: has_pids_apart && names_pid,
             by_series: vec![None; series.count() as usize + 1],
+            verdicts: vec![0; if pid_matchers.is_empty() { 0 } else { PIDS }],
+            pid_matchers,
+            matchers,
+            keeps_pids: scan.group_by.unwrap_or_default().iter().any(|it| is_pid(it)),
             by_process: HashMap::default(),
             label_sets: Strings::default(),
         }
     }
 
-    /// The label set of these samples in the answer, if they are selected.
-    #[inline]
-    pub fn of(&mut self, series: u32, pid: u32) -> Option<u32> {
-        // One that damage has taken.
-        let series = series.min(self.series.count());
-        let known = match self.needs_pid {
-            true => self.by_process.get(&(series, pid)).copied(),
-            false => self.by_series[series as usize],
-        };
-        known.unwrap_or_else(|| self.decide(series, pid))
+    pub fn needs_pids(&self) -> bool {
+        self.keeps_pids || !self.pid_matchers.is_empty()
     }
 
-    fn decide(&mut self, series: u32, pid: u32) -> Option<u32> {
-        let is_known = series < self.series.count();
-        let mut text = if is_known { self.series.get(series) } else { Labels::LOST.0 }.to_owned();
-        if self.needs_pid && pid != 0 {
-            text += &Labels::join([(key::PID, &*pid.to_string())]);
-        }
-        let labels = Labels(&text);
-        let is_kept = |(label, _): &(&str, &str)| match self.scan.group_by {
-            Some(keys) => keys.iter().any(|it| it.eq_ignore_ascii_case(label)),
-            None => !(self.needs_pid && is_pid(label)),
-        };
-        let group = (self.scan.selection.matchers.iter().all(|it| it.admits(labels)))
-            .then(|| self.label_sets.intern(&Labels::join(labels.iter().filter(is_kept))).0);
-        if self.needs_pid {
-            // It is only a cache, and a build host has millions of processes in a few hours.
-            if self.by_process.len() > 200_000 {
-                self.by_process.clear();
+    /// Gives each selected count of a window with its stack, if the scan has those, and label set.
+    #[inline]
+    pub fn each_in(&mut self, window: &Window<&[u8]>, mut add: impl FnMut(u32, u32, u64)) {
+        for counts in window.counts() {
+            let Some(group) = self.of(counts.series) else { continue };
+            if self.needs_pids() {
+                for entry in counts.entries(true) {
+                    let Some(group) = self.of_process(group, entry.pid) else { continue };
+                    add(entry.stack, group, entry.count);
+                }
+            } else if self.scan.stacks {
+                counts.entries(false).for_each(|it| add(it.stack, group, it.count));
+            } else {
+                add(0, group, counts.samples);
             }
-            self.by_process.insert((series, pid), group);
-        } else {
-            self.by_series[series as usize] = Some(group);
         }
-        group
+    }
+
+    /// The label set of a series in the answer, if it is selected.
+    pub fn of(&mut self, series: u32) -> Option<u32> {
+        // The last stands for those that damage has taken.
+        let series = series.min(self.series.count());
+        *self.by_series[series as usize].get_or_insert_with(|| {
+            let is_known = series < self.series.count();
+            let labels = if is_known { Labels(self.series.get(series)) } else { Labels::LOST };
+            let is_kept = |(label, _): &(&str, &str)| {
+                self.scan
+                    .group_by
+                    .is_none_or(|keys| keys.iter().any(|it| it.eq_ignore_ascii_case(label)))
+            };
+            (self.matchers.iter().all(|it| it.admits(labels.get(&it.key))))
+                .then(|| self.label_sets.intern(&Labels::join(labels.iter().filter(is_kept))).0)
+        })
+    }
+
+    #[inline]
+    fn of_process(&mut self, group: u32, pid: u32) -> Option<u32> {
+        let text = || if pid == 0 { String::new() } else { pid.to_string() };
+        if !self.pid_matchers.is_empty() {
+            let verdict = self.verdicts.get_mut(pid as usize)?;
+            if *verdict == 0 {
+                *verdict = 1 + u8::from(self.pid_matchers.iter().all(|it| it.admits(&text())));
+            }
+            (*verdict == 2).then_some(())?;
+        }
+        if !self.keeps_pids {
+            return Some(group);
+        }
+        Some(*self.by_process.entry((group, pid)).or_insert_with(|| {
+            let labels =
+                self.label_sets.get(group).to_owned() + &Labels::join([(key::PID, &*text())]);
+            self.label_sets.intern(&labels).0
+        }))
     }
 }

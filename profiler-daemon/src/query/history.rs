@@ -104,26 +104,12 @@ fn read(
     let mut sums = Sums { first: vec![[(0, 0); 2]; code.stacks.len()], others: HashMap::default() };
     let wanted = Wanted {
         times: scan.selection.times.clone(),
-        stacks: scan.stacks || groups.needs_pid,
-        hours: !groups.needs_pid,
+        stacks: scan.stacks || groups.needs_pids(),
+        hours: !groups.needs_pids(),
     };
     reader.windows(&wanted, |window| {
         widen(times, &window.times);
-        for counts in window.counts() {
-            if groups.needs_pid {
-                for entry in counts.entries(true) {
-                    let Some(group) = groups.of(entry.series, entry.pid) else { continue };
-                    sums.add(entry.stack, group, entry.count);
-                }
-            } else if let Some(group) = groups.of(counts.series, 0) {
-                match scan.stacks {
-                    true => {
-                        counts.entries(false).for_each(|it| sums.add(it.stack, group, it.count))
-                    }
-                    false => sums.add(0, group, counts.samples),
-                }
-            }
-        }
+        groups.each_in(&window, |stack, group, count| sums.add(stack, group, count));
         if sums.others.len() > MAX_ROWS { Err(Error::TooLarge) } else { scan.cancel.check() }
     })?;
     Ok(Profile {

@@ -7,7 +7,6 @@ use regex_lite::{Regex, RegexBuilder};
 
 use super::messages::nanoseconds;
 use super::{Error, Result};
-use crate::profile::Labels;
 
 const MAX_MATCHERS: usize = 64;
 const MAX_REGEX_BYTES: usize = 1 << 20;
@@ -58,8 +57,7 @@ impl Matcher {
         })
     }
 
-    pub fn admits(&self, labels: Labels) -> bool {
-        let value = labels.get(&self.key);
+    pub fn admits(&self, value: &str) -> bool {
         self.regex.as_ref().map_or(value == self.value, |it| it.is_match(value)) != self.is_negated
     }
 }
@@ -88,10 +86,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::profile::Labels;
 
     fn admits(matcher: &str, value: &str) -> bool {
         let labels = Labels::join([("unit", "x"), ("process", value)]);
-        Matcher::new(&parse_matcher(matcher).unwrap()).unwrap().admits(Labels(&labels))
+        let matcher = Matcher::new(&parse_matcher(matcher).unwrap()).unwrap();
+        matcher.admits(Labels(&labels).get(&matcher.key))
     }
 
     #[test]

@@ -92,7 +92,7 @@ impl Source for Vec<Profile> {
         for profile in self {
             let mut groups = Groups::new(scan, &profile.label_sets, false);
             let regroup = |sample: &Sample| {
-                Some(Sample { label_set: groups.of(sample.label_set, 0)?, ..*sample })
+                Some(Sample { label_set: groups.of(sample.label_set)?, ..*sample })
             };
             let samples: Vec<Sample> = profile.samples.iter().filter_map(regroup).collect();
             visit(Part { label_sets: &groups.label_sets, samples: &samples, ..profile.into() })?;

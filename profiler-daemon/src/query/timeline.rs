@@ -92,12 +92,13 @@ pub fn timeline(
         let series = reader.series();
         let mut groups = Groups::new(&scan, &series, true);
         let wanted =
-            Wanted { times: selection.times.clone(), stacks: groups.needs_pid, hours: false };
-        let (mut places, mut samples) = (Vec::new(), vec![0u64; sums.len()]);
+            Wanted { times: selection.times.clone(), stacks: groups.needs_pids(), hours: false };
+        let (mut counts, mut places, mut samples) =
+            (Vec::new(), Vec::new(), vec![0u64; sums.len()]);
         reader.windows(&wanted, |window| {
             widen(times, &window.times);
-            let mut add = |series, pid, count| {
-                let Some(group) = groups.of(series, pid) else { return };
+            groups.each_in(&window, |_, group, count| counts.push((group, count)));
+            for (group, count) in counts.drain(..) {
                 while places.len() <= group as usize {
                     let value = Labels(groups.label_sets.get(places.len() as u32)).iter().next();
                     let value = value.map_or("", |it| it.1);
@@ -105,12 +106,6 @@ pub fn timeline(
                 }
                 let sum = &mut samples[places[group as usize]];
                 *sum = sum.saturating_add(count);
-            };
-            for counts in window.counts() {
-                match wanted.stacks {
-                    true => counts.entries(true).for_each(|it| add(it.series, it.pid, it.count)),
-                    false => add(counts.series, 0, counts.samples),
-                }
             }
             for (count, sums) in samples.iter_mut().zip(&mut sums).filter(|it| *it.0 != 0) {
                 steps.spread(

@@ -84,6 +84,9 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
 
 /// What to tell the user of a file that could not be read.
 pub fn complaint(path: &Path, error: &anyhow::Error) -> String {
+    if !path.exists() {
+        return format!("{} has been deleted", path.display());
+    }
     let verdict = if is_damage(error) { "is damaged" } else { "cannot be read" };
     format!("{} {verdict} ({error}), so some of its history is missing", path.display())
 }
@@ -117,6 +120,11 @@ impl SegmentFile {
         let file = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         file.0.execute_batch("BEGIN")?;
         Ok(file)
+    }
+
+    /// Opens a file that is there, and undoes a change that a crash has left half made.
+    pub fn recover(path: &Path) -> Result<Self> {
+        Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
     }
 
     /// Opens a file to write to, and makes it if need be. A draft has no log.

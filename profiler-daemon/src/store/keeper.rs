@@ -81,7 +81,7 @@ impl Keeper {
 
     fn introduce(&mut self, id: u64) -> Result<Option<Stage>> {
         let path = self.directory.file(id);
-        let read = SegmentFile::read(&path).and_then(|file| file.describe());
+        let read = SegmentFile::recover(&path).and_then(|file| file.describe());
         let complain = |error: &_| self.history.report_damage(id, file::complaint(&path, error));
         let Some(Description { times, period, stage }) = read.inspect_err(complain)? else {
             return self.remove(id).map(|()| None);
@@ -292,7 +292,10 @@ impl Keeper {
                 trusts_clock && !stamped.is_empty() && stamped.end.saturating_add(kept) < now;
             bytes += own;
             let is_over = bytes > budget || later >= kept || is_old;
-            expired.extend(Some(*id).filter(|&id| is_over && Some(id) != current));
+            let is_gone = segment.problem.is_some()
+                && segment.unwritten.is_empty()
+                && segment.file.as_ref().is_some_and(|it| !it.exists());
+            expired.extend((is_gone || (is_over && Some(*id) != current)).then_some(*id));
             later += stamped.end - stamped.start;
         }
         let known = |id: &u64| self.history.update(*id, |_| ()).is_some();

@@ -48,7 +48,7 @@ impl<'a> SegmentReader<'a> {
     fn note(&mut self, outcome: Result<()>) {
         let (Err(error), Some(path)) = (outcome, &self.segment.file) else { return };
         let warning = file::complaint(path, &error);
-        if file::is_damage(&error) {
+        if file::is_damage(&error) || !path.exists() {
             self.history.report_damage(self.segment.id, warning.clone());
         }
         // It may just have expired.

@@ -2,6 +2,7 @@
 
 mod debug_files;
 pub mod demangle;
+mod dwarf;
 mod inflate;
 mod namer;
 mod names;

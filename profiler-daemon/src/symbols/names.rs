@@ -4,14 +4,13 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
-use blazesym::helper::ElfResolver;
-use blazesym::symbolize::{CodeInfo, FindSymOpts, ResolvedSym, Symbolize};
+use blazesym::symbolize::{CodeInfo, ResolvedSym};
 use profiler_common::frame::FileOffset;
 use serde::{Deserialize, Serialize};
 
+use super::dwarf::Dwarf;
 use super::inflate;
 use super::symtab::SymbolTable;
-use crate::clock;
 use crate::profile::Strings;
 use crate::unwind::tables::cfi::Cfi;
 use crate::unwind::tables::go::GoTable;
@@ -21,8 +20,6 @@ use crate::worker::{self, Service};
 /// Longer names are cut.
 const MAX_NAME_BYTES: usize = 16 << 10;
 const MAX_UNDESCRIBED_FUNCTION: u64 = 64;
-/// Parsed DWARF is kept for this many times as long as it took, which bounds the cost of forgetting.
-const KEPT_FOR: u64 = 4000;
 /// A file with no build ID is hashed by its size and this much of each end.
 const HASHED_BYTES: usize = 1 << 20;
 
@@ -76,18 +73,8 @@ pub struct Names {
     dwarf_file: OwnedFd,
     debug: Option<Elf>,
     package: Option<OwnedFd>,
-    /// These two are built at the first name, when the debug file is settled.
-    symbols: Option<SymbolTable>,
-    dwarf: Option<Dwarf>,
-    skips_dwarf: bool,
-}
-
-/// blazesym keeps all that it has ever parsed.
-struct Dwarf {
-    resolver: Option<ElfResolver>,
-    opened: u64,
-    /// The time that it has taken since, which is what forgetting it may cost again.
-    spent: u64,
+    /// Built at the first name, when the debug file is settled.
+    tables: Option<(SymbolTable, Option<Dwarf>)>,
 }
 
 impl Service for Names {
@@ -100,14 +87,11 @@ impl Service for Names {
         // The sandbox allows `dup`, and not the `fcntl` of `try_clone`.
         let dwarf_file = rustix::io::dup(file).ok()?;
         let (cfi, go) = (Cfi::new(&elf), GoTable::find(&elf));
-        let (debug, package, symbols, dwarf) = (None, None, None, None);
-        Some(Self { elf, cfi, go, dwarf_file, debug, package, symbols, dwarf, skips_dwarf: false })
+        Some(Self { elf, cfi, go, dwarf_file, debug: None, package: None, tables: None })
     }
 
     fn shrink(&mut self, now: u64) -> bool {
-        let is_due =
-            |it: &mut Dwarf| it.resolver.is_some() && now - it.opened > KEPT_FOR * it.spent;
-        self.dwarf.take_if(is_due).is_some()
+        self.tables.as_mut().and_then(|it| it.1.as_mut()).is_some_and(|it| it.shrink(now))
     }
 
     fn answer(&mut self, question: Question, mut attached: Vec<OwnedFd>) -> Answer {
@@ -118,7 +102,9 @@ impl Service for Names {
                     (self.debug, self.dwarf_file) = (Some(debug), file);
                 }
             }
-            (Question::SkipDwarf, _) => self.skips_dwarf = true,
+            (Question::SkipDwarf, _) => {
+                self.tables = Some((SymbolTable::new(self.symbol_file()), None))
+            }
             (Question::UsePackage, package) => self.package = package,
             (Question::Inflate, Some(scratch)) => {
                 let scratch = File::from(scratch);
@@ -177,29 +163,24 @@ impl Names {
     }
 
     fn name_all(&mut self, offsets: &[u32]) -> Named {
-        let symbols = self.symbols.take().unwrap_or_else(|| SymbolTable::new(self.symbol_file()));
-        let began = clock::monotonic();
-        let mut dwarf = self.dwarf.take().unwrap_or_else(|| {
+        let (symbols, mut dwarf) = self.tables.take().unwrap_or_else(|| {
             let has = |name| self.richest().section(name).is_some();
             let is_useful = self.go.is_none() && (has(".debug_info") || has(".gnu_debugdata"));
             let path =
                 worker::path_of(self.dwarf_file.as_fd(), self.package.as_ref().map(AsFd::as_fd));
-            let open = || ElfResolver::open_with_debug_dirs(path, [""; 0]).ok();
-            let resolver = (is_useful && !self.skips_dwarf).then(open).flatten();
-            Dwarf { resolver, opened: began, spent: 0 }
+            (SymbolTable::new(self.symbol_file()), is_useful.then(|| Dwarf::new(path)))
         });
         let mut out = Output::default();
         for &offset in offsets {
             let before = out.named.lines.len();
             match self.elf.address_of(FileOffset(offset)) {
-                Some(address) => self.name(address, (&symbols, dwarf.resolver.as_ref()), &mut out),
+                Some(address) => self.name(address, (&symbols, dwarf.as_mut()), &mut out),
                 None => out.push(format!("+{offset:#x}").as_bytes(), b"", 0),
             }
             out.named.lines.truncate(before + usize::from(u16::MAX));
             out.named.counts.push((out.named.lines.len() - before) as u16);
         }
-        dwarf.spent += clock::monotonic() - began;
-        (self.symbols, self.dwarf) = (Some(symbols), Some(dwarf));
+        self.tables = Some((symbols, dwarf));
         Named { strings: out.strings.iter().map(str::to_owned).collect(), ..out.named }
     }
 
@@ -210,7 +191,7 @@ impl Names {
     fn name(
         &self,
         address: ElfAddress,
-        (symbols, resolver): (&SymbolTable, Option<&ElfResolver>),
+        (symbols, dwarf): (&SymbolTable, Option<&mut Dwarf>),
         out: &mut Output,
     ) {
         if let Some(lines) = self.go.as_ref().and_then(|go| go.lines(&self.elf, address.0)) {
@@ -225,8 +206,7 @@ impl Names {
         let symbol = symbols
             .find(self.symbol_file(), address)
             .filter(|it| it.size != 0 || it.address >= earliest());
-        let described = resolver
-            .and_then(|it| it.find_sym(address.0, &FindSymOpts::CodeInfoAndInlined).ok()?.ok());
+        let described = dwarf.and_then(|it| it.describe(address.0));
         let described = described.filter(|it| it.size.is_some() || symbol.is_some());
         let name = symbol.map(|it| it.name).or(described.as_ref().map(|it| it.name.as_bytes()));
         let unnamed;

@@ -143,6 +143,7 @@ fn a_damaged_or_deleted_file_is_reported_and_costs_no_other() {
         assert_eq!([count(&daemon, "first"), count(&daemon, "second")], [first, 0]);
         sh("rm history/00000003.*");
         assert!(work(&daemon, "second") > 150 && count(&daemon, "first") == first);
+        assert!(!problems(&daemon).contains("00000003"));
         sh("rm -r history");
         assert!(work(&daemon, "first") > 150);
         stop(daemon);

@@ -28,7 +28,7 @@ mod tests {
         #[test]
         fn a_file_as_people_save_it_reads_as_a_clean_one(
             stacks in prop::collection::btree_map("[a-b](;[a-b](_\\[[kij]\\])?){0,4}", 1..99u64, 1..8),
-            gap in "[ \t]{1,3}", edge in "[ \t]?", end in "\r?\n(\r?\n|# note\n)?", encoding in 0..3,
+            gap in "[ \t]{1,3}", edge in "[ \t]?", end in "(\r|\r?\n)(\r?\n|# note\n)?", encoding in 0..3,
         ) {
             let text: String = stacks.iter().map(|(stack, count)| format!("{edge}{stack}{gap}{count}{edge}{end}")).collect();
             let marked = format!("\u{feff}{}", text.trim_end());

@@ -1,6 +1,6 @@
 //! Reading folded stacks. A line's first frame is also its `process` label.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -15,6 +15,23 @@ const MAX_LINE_BYTES: u64 = 64 << 20;
 const MAX_FRAMES: u32 = 100_000_000;
 const MAX_NAME_BYTES: usize = 2 << 30;
 const INLINED: &str = "_[i]";
+
+/// A line ends in a line feed, a carriage return, or both.
+fn read_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<usize> {
+    loop {
+        let buffer = file.fill_buf()?;
+        let end = memchr::memchr2(b'\n', b'\r', buffer);
+        let len = end.map_or(buffer.len(), |at| at + 1);
+        line.extend_from_slice(&buffer[..len]);
+        file.consume(len);
+        if line.ends_with(b"\r") && file.fill_buf()?.starts_with(b"\n") {
+            file.consume(1);
+        }
+        if end.is_some() || len == 0 {
+            return Ok(line.len());
+        }
+    }
+}
 
 /// Some tools write fractions.
 fn without_count(line: &str) -> Option<(&str, u64)> {
@@ -61,7 +78,7 @@ pub fn read(file: &mut dyn Read) -> Result<Profile> {
     let (mut bytes, mut all_have_two_counts) = (Vec::new(), true);
     for number in 1u64.. {
         bytes.clear();
-        let len = (&mut file).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? as u64;
+        let len = read_line(&mut (&mut file).take(MAX_LINE_BYTES), &mut bytes)? as u64;
         ensure!(len < MAX_LINE_BYTES, "line {number} is longer than {} MiB", MAX_LINE_BYTES >> 20);
         let line = String::from_utf8_lossy(bytes.trim_ascii());
         if len == 0 {
