@@ -12,6 +12,8 @@ use crate::clock::{self, MILLISECOND};
 use crate::heap;
 
 const KEPT_BYTES: usize = 512 << 10;
+/// A look-up that takes longer has most likely parsed a unit.
+const PARSING: u64 = MILLISECOND / 4;
 /// The allowance is this much, and one part in so many of the time since.
 const FIRST_ALLOWANCE: u64 = 60 * MILLISECOND;
 const ALLOWANCE_PARTS: u64 = 4000;
@@ -22,23 +24,37 @@ pub struct Dwarf {
     resolver: Option<Option<ElfResolver>>,
     /// What the resolver has grown by.
     bytes: usize,
+    /// The heap's size when it was last measured.
+    heap_bytes: usize,
     opened: u64,
     spent: u64,
 }
 
 impl Dwarf {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, resolver: None, bytes: 0, opened: clock::monotonic(), spent: 0 }
+        Self { path, resolver: None, bytes: 0, heap_bytes: 0, opened: clock::monotonic(), spent: 0 }
+    }
+
+    /// Call this before each run of [`Self::describe`], since other files share the heap.
+    pub fn begin(&mut self) {
+        self.heap_bytes = heap::bytes_in_use();
     }
 
     pub fn describe(&mut self, address: u64) -> Option<ResolvedSym<'_>> {
         let began = clock::monotonic();
         self.shrink(began);
-        let open = || ElfResolver::open_with_debug_dirs(&self.path, [""; 0]).ok();
+        let open = || {
+            let resolver = ElfResolver::open_with_debug_dirs(&self.path, [""; 0]).ok();
+            self.heap_bytes = heap::bytes_in_use();
+            resolver
+        };
         let resolver = self.resolver.get_or_insert_with(open).as_ref()?;
-        let before = heap::bytes_in_use();
         let found = resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined);
-        self.bytes += heap::bytes_in_use().saturating_sub(before);
+        // Measuring the heap walks its free lists, so that is left to look-ups that have parsed.
+        if clock::monotonic() - began > PARSING {
+            let before = std::mem::replace(&mut self.heap_bytes, heap::bytes_in_use());
+            self.bytes += self.heap_bytes.saturating_sub(before);
+        }
         self.spent += clock::monotonic() - began;
         found.ok()?.ok()
     }

@@ -170,6 +170,7 @@ impl Names {
                 worker::path_of(self.dwarf_file.as_fd(), self.package.as_ref().map(AsFd::as_fd));
             (SymbolTable::new(self.symbol_file()), is_useful.then(|| Dwarf::new(path)))
         });
+        dwarf.iter_mut().for_each(Dwarf::begin);
         let mut out = Output::default();
         for &offset in offsets {
             let before = out.named.lines.len();

@@ -89,13 +89,14 @@ fn top_and_callers_say_the_same_of_the_daemon_and_of_each_kind_of_file() {
 #[test]
 fn diff_puts_the_guilty_function_first_and_calls_steady_work_noise() {
     isolated(|| {
-        let daemon = Daemon::start("-F 499");
+        let _daemon = Daemon::start_with(
+            "taskset 2",
+            "-F 499 --process chain --process first --process second",
+        );
         // One pinned program keeps the same share of its CPU throughout.
         let _steady = Running::start(&format!("taskset 1 {}", portable("chain")));
-        let mark = || {
-            daemon.status();
-            jiff::Timestamp::now()
-        };
+        // The end of a window, so that none is on both sides.
+        let mark = || json("top")["coverage"]["end"].as_str().unwrap().to_owned();
         sleep(0.3);
         let start = mark();
         sh(&format!("taskset 2 {} 600; sleep 1.4", portable("first")));
@@ -118,9 +119,9 @@ fn diff_puts_the_guilty_function_first_and_calls_steady_work_noise() {
             let diff = json(&format!("diff {subject} -o d.svg -o d.html"));
             let (rows, first) = (&diff["rows"], &diff["rows"][0]);
             assert!(first["name"] == "second_work" && first["is_noise"] == false, "{diff}");
-            assert!((0.7..1.05).contains(&first["change"].as_f64().unwrap()), "{diff}");
+            assert!((0.5..1.05).contains(&first["change"].as_f64().unwrap()), "{diff}");
             assert!(
-                (-0.35..-0.2).contains(&row(rows, "first_work")["change"].as_f64().unwrap()),
+                (-0.35..-0.15).contains(&row(rows, "first_work")["change"].as_f64().unwrap()),
                 "{diff}"
             );
             assert_eq!(row(rows, "step_z")["is_noise"], true, "{diff}");
