@@ -12,11 +12,9 @@ use super::history::Batch;
 use super::keeper::Keeper;
 use super::{Entry, History, Segment, Storage, Window, code, series};
 use crate::aggregate::Books;
-use crate::clock::{HOUR, SECOND};
+use crate::clock::SECOND;
 use crate::profile::{DictionaryBuilder, Memo, ROOT, Texts};
 
-/// Segments end at multiples of this, and damage to a file costs no more.
-const SEGMENT_SPAN: u64 = 4 * HOUR;
 /// These bound what a query loads at once.
 const MAX_FRAMES: u32 = 2 << 20;
 const MAX_SERIES: u32 = 1 << 15;
@@ -95,7 +93,7 @@ impl Recorder {
             || open.series_before > MAX_SERIES
             || open.name_bytes > MAX_NAME_BYTES;
         let is_over = |keeper: &mut Keeper| {
-            let span = SEGMENT_SPAN.min(keeper.retention.nanoseconds / 4).max(1);
+            let span = keeper.retention.segment_span();
             open.times.start / span != times.start / span || keeper.has_had_enough(open.id)
         };
         let is_new = !follows || is_large || self.keeper.as_mut().is_some_and(is_over);

@@ -177,7 +177,9 @@ fn the_page_and_a_saved_flame_graph_work_in_a_browser() {
         let hostile = "--redefine-sym 'first_work=</script><img src=x onerror=alert(1)>'";
         sh(&format!("objcopy {hostile} {} '<b id=\"evil\">'", portable("first")));
         sh(&format!("timeout 1 {} || true", portable("split")));
+        daemon.status();
         // The browser's drag can choose between steps of ten seconds.
+        sleep(1.0);
         wait_until(|| jiff::Timestamp::now().as_second() % 10 == 0);
         sleep(0.3);
         sh("./\\<b* 1500; inflight query -o saved.html");
