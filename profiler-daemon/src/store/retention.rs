@@ -29,12 +29,12 @@ impl Retention {
 
     /// Those of the segments, given oldest first, that are past a limit. The wall clock has run
     /// evenly during `steady`, which ends now.
-    pub(super) fn exceeded_by<'a>(
+    pub(super) fn exceeded_by(
         self,
-        segments: &'a [Segment],
+        segments: &[Segment],
         size: impl Fn(&Segment) -> u64,
         steady: Range<u64>,
-    ) -> impl Iterator<Item = &'a Segment> {
+    ) -> impl Iterator<Item = &Segment> {
         let trusts_clock = steady.end - steady.start >= SETTLED_AFTER.min(self.nanoseconds);
         // Room is left for the next window, and for the draft of a roll-up.
         let (mut bytes, mut recorded_since) = (self.segment_bytes(), 0);
