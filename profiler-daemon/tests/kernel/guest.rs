@@ -1,4 +1,4 @@
-//! Tests that change the whole machine, so they run only under `cargo xtask vm`, in this order.
+//! Tests that change the whole machine, so they run only under `cargo xtask vm`.
 
 use crate::fixtures::portable;
 use crate::harness::*;
@@ -61,7 +61,7 @@ fn a_module_that_is_loaded_later_has_its_names() {
 
 #[cfg(target_arch = "x86_64")]
 #[test]
-fn text_on_huge_pages_is_named() {
+fn huge_pages_that_text_was_moved_to_keep_its_names() {
     on_own_machine(|| {
         sh("echo 2 >/proc/sys/vm/nr_hugepages");
         let command = format!("{} moved", portable("loading-huge"));
@@ -150,6 +150,7 @@ fn leaves_of_32_bit_programs_are_named_and_marked() {
     });
 }
 
+/// Lockdown cannot be undone, and tests run by name, so no name here may sort after this one.
 #[test]
 fn lockdown_is_named_with_its_cure() {
     on_own_machine(|| {
