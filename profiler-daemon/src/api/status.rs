@@ -9,7 +9,7 @@ use crate::worker;
 
 pub fn reply(pipeline: &Handle) -> v1::GetStatusResponse {
     let Handle { history, frequency, started, .. } = pipeline;
-    let oldest = history.overlapping(&(0..u64::MAX)).iter().map(|it| it.times().start).min();
+    let oldest = history.start_before(u64::MAX);
     let totals = history.totals();
     let books = totals.books;
     let truncated = books

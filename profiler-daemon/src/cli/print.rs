@@ -53,13 +53,18 @@ pub fn local(time: Option<prost_types::Timestamp>) -> ZonedDateTime {
     instant.unwrap_or_default().to_zoned_datetime(TimeZone::system())
 }
 
+/// A name or a label's value, which may be empty.
+pub fn shown(text: &str) -> String {
+    printable(if text.is_empty() { "(none)" } else { text })
+}
+
 /// A row's name. On a terminal it is cut to what is left of the line.
 pub fn name(name: &str, column: usize) -> String {
     let size =
         rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|_| io::stdout().is_terminal());
     let width = size.map(|it| usize::from(it.ws_col)).filter(|&it| it != 0);
     let room = width.map_or(usize::MAX, |it| it.saturating_sub(column).max(20));
-    let name = printable(if name.is_empty() { "(none)" } else { name });
+    let name = shown(name);
     if name.chars().count() > room {
         name.chars().take(room - 1).chain(['…']).collect()
     } else {

@@ -26,7 +26,7 @@ const PAST: u64 = 5 * SECOND;
 const REREAD_INTERVAL: u64 = 5 * SECOND;
 /// A sample can still be on its way for this long after its process has gone.
 const IN_FLIGHT: u64 = 20 * clock::MILLISECOND;
-/// How many processes are followed before their first sample, and how many more between clear-outs.
+/// How many processes are followed before their first sample.
 const SLEEPERS: usize = 1024;
 
 pub type ImageRef = Rc<RefCell<Image>>;

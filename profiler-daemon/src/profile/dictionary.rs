@@ -57,6 +57,13 @@ impl Dictionary {
         self.locations.push((location, self.lines.len() as u32));
     }
 
+    /// Gives the index of a new location that stands for no code.
+    pub fn add_marker(&mut self, text: &str) -> u32 {
+        let line = Line { function: StringId(self.strings.push(text)), ..Line::default() };
+        self.add_location(Location::bare(LocationKind::Marker), &[line]);
+        self.location_count() - 1
+    }
+
     pub fn location_count(&self) -> u32 {
         self.locations.len() as u32
     }

@@ -9,10 +9,7 @@ use foldhash::HashMap;
 use super::groups::Groups;
 use super::source::{Part, Scan, Source};
 use super::{Error, MAX_ROWS, Result};
-use crate::profile::{
-    BinaryInfo, Coverage, Frame, Line, Location, LocationKind, Profile, ROOT, Sample, StringId,
-    Weight, key,
-};
+use crate::profile::{BinaryInfo, Coverage, Frame, Profile, ROOT, Sample, Weight, key};
 use crate::store::{Code, History, Segment, SegmentReader, Wanted};
 
 /// Samples by stack and label set.
@@ -55,13 +52,8 @@ fn add_stand_in(Code { dictionary, tree, stacks }: &mut Code) {
         dictionary.strings.push("");
         dictionary.binaries.push(BinaryInfo::default());
     }
-    let function = StringId(dictionary.strings.push("[lost: history damaged]"));
     stacks.push(tree.count());
-    tree.0.push(Frame { caller: ROOT, location: dictionary.location_count() });
-    dictionary.add_location(
-        Location::bare(LocationKind::Marker),
-        &[Line { function, ..Line::default() }],
-    );
+    tree.0.push(Frame { caller: ROOT, location: dictionary.add_marker("[lost: history damaged]") });
 }
 
 /// Calls `read` for each segment in the scan's times. It gives the times of the windows that it met.

@@ -36,16 +36,23 @@ pub fn label_values(
     request: &ListLabelValuesRequest,
     cancel: &Cancel,
 ) -> Result<ListLabelValuesResponse> {
-    let ranking = v1::Ranking {
-        kind: v1::RowKind::Label.into(),
-        label: request.label.clone(),
-        // One of the rows may be of samples with no value.
-        limit: (limit(request.limit) as u32).saturating_add(1),
-        ..Default::default()
-    };
-    let question =
-        v1::GetTopRequest { selection: request.selection.clone(), ranking: Some(ranking) };
-    let rows = top(source, &question, cancel)?.rows.into_iter().filter(|it| !it.name.is_empty());
+    // One of the rows may be of samples with no value.
+    let count = (limit(request.limit) as u32).saturating_add(1);
+    let rows = busiest(source, &request.selection, &request.label, count, cancel)?;
+    let rows = rows.into_iter().filter(|it| !it.name.is_empty());
     let values = rows.map(|it| v1::Share { name: it.name, weight: it.total });
     Ok(ListLabelValuesResponse { values: values.take(limit(request.limit)).collect() })
+}
+
+/// The values of a label that have most CPU. One may be empty, for the samples that have none.
+pub(super) fn busiest(
+    source: &dyn Source,
+    selection: &Option<v1::Selection>,
+    label: &str,
+    limit: u32,
+    cancel: &Cancel,
+) -> Result<Vec<v1::Cost>> {
+    let (kind, label) = (v1::RowKind::Label.into(), label.to_owned());
+    let ranking = Some(v1::Ranking { kind, label, limit, ..Default::default() });
+    Ok(top(source, &v1::GetTopRequest { selection: selection.clone(), ranking }, cancel)?.rows)
 }

@@ -7,8 +7,8 @@ use inflight_proto::v1::QueryRequest;
 use super::source::{Cancel, Part, Scan, Source};
 use super::{Error, MAX_ROWS, Result, Selection};
 use crate::profile::{
-    DictionaryBuilder, Frame, Line, Location, LocationCopier, LocationKind, Profile, ROOT, Sample,
-    StacksBuilder, StringId, Strings, Weight, key,
+    DictionaryBuilder, Frame, LocationCopier, Profile, ROOT, Sample, StacksBuilder, Strings,
+    Weight, key,
 };
 
 const MAX_FRAMES: u32 = 3_000_000;
@@ -86,9 +86,7 @@ impl Merged {
         }
         let too_light = *totals.clone().select_nth_unstable_by(frames as usize, |a, b| b.cmp(a)).1;
 
-        let rare = dictionary.location_count();
-        let line = Line { function: StringId(dictionary.strings.push(RARE)), ..Line::default() };
-        dictionary.add_location(Location::bare(LocationKind::Marker), &[line]);
+        let rare = dictionary.add_marker(RARE);
         let is_kept = |index: u32| index == ROOT || totals[index as usize] > too_light;
         for index in (1..stacks.count()).filter(|&index| !is_kept(index)) {
             // A light frame is as its caller, if that is light too.

@@ -6,9 +6,10 @@ use inflight_proto::v1::{self, GetTimelineRequest, GetTimelineResponse};
 
 use super::groups::Groups;
 use super::history::{each_segment, widen};
+use super::labels::busiest;
 use super::messages::timestamp;
 use super::source::{Cancel, Scan};
-use super::{Result, Selection, top};
+use super::{Result, Selection};
 use crate::clock::{self, SECOND};
 use crate::profile::Labels;
 use crate::store::{History, Wanted};
@@ -57,15 +58,9 @@ fn leaders(
     if request.group_by.is_empty() {
         return Ok(vec![String::new()]);
     }
-    let ranking = v1::Ranking {
-        kind: v1::RowKind::Label.into(),
-        label: request.group_by.clone(),
-        limit: if request.max_series == 0 { 8 } else { request.max_series.min(100) },
-        ..Default::default()
-    };
-    let question =
-        v1::GetTopRequest { selection: request.selection.clone(), ranking: Some(ranking) };
-    Ok(top(history, &question, cancel)?.rows.into_iter().map(|it| it.name).collect())
+    let count = if request.max_series == 0 { 8 } else { request.max_series.min(100) };
+    let rows = busiest(history, &request.selection, &request.group_by, count, cancel)?;
+    Ok(rows.into_iter().map(|it| it.name).collect())
 }
 
 pub fn timeline(
@@ -75,7 +70,7 @@ pub fn timeline(
 ) -> Result<GetTimelineResponse> {
     let mut selection = Selection::new(&request.selection)?;
     let end = selection.times.end.min(clock::wall());
-    let oldest = || history.overlapping(&(0..end)).iter().map(|it| it.times().start).min();
+    let oldest = || history.start_before(end);
     let start = Some(selection.times.start).filter(|&it| it != 0).or_else(oldest);
     let at_most = if request.max_steps == 0 { 240 } else { request.max_steps.min(2000) };
     let steps = Steps::over(&(start.unwrap_or(end).min(end)..end), at_most.into());

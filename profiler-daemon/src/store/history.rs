@@ -97,6 +97,11 @@ impl History {
         segments.iter().filter(overlaps).cloned().collect()
     }
 
+    /// Where history begins, if it has anything before `end`.
+    pub fn start_before(&self, end: u64) -> Option<u64> {
+        self.overlapping(&(0..end)).iter().map(|it| it.times().start).min()
+    }
+
     /// What is wrong with the disk and with each damaged file.
     pub fn problems(&self) -> Vec<String> {
         let State { segments, totals } = &*self.state();

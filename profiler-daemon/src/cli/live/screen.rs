@@ -9,7 +9,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Cell, Row, Table, TableState};
 
 use super::recent::Recent;
-use crate::cli::print;
+use crate::cli::print::{self, shown};
 use crate::formats::printable;
 use crate::profile::Weight;
 
@@ -29,10 +29,6 @@ fn bar(part: Option<v1::Weight>, whole: Option<v1::Weight>) -> Cell<'static> {
     let eighths = (8.0 * f64::from(BAR_WIDTH) * part / whole.max(1.0)).round() as usize;
     let tip = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
     Cell::from("█".repeat(eighths / 8) + tip).yellow()
-}
-
-fn shown(value: &str) -> String {
-    printable(if value.is_empty() { "(none)" } else { value })
 }
 
 impl Screen {
