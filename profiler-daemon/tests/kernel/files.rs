@@ -214,10 +214,10 @@ fn thousands_of_programs_are_named_with_few_descriptors_and_then_let_go() {
             .map(|it| it.0.split(';').next().unwrap().to_owned())
             .collect();
         assert!(programs.len() >= 2970, "{} {:?}", programs.len(), profile.only("~;[truncated~;*"));
-        assert_eq!(
-            profile.count("*;p~;*;main;p~;*") + profile.count("~;[truncated: file unreadable];*"),
-            0
-        );
+        // A stub of the linker's has no name, but `_start` must.
+        for unnamed in ["p~;p~;*", "~;[truncated: file unreadable];*"] {
+            assert_eq!(profile.count(unnamed), 0, "{:?}", profile.only(unnamed));
+        }
         wait_until(|| try_sh("umount many").status.success());
     });
 }

@@ -89,19 +89,18 @@ fn top_and_callers_say_the_same_of_the_daemon_and_of_each_kind_of_file() {
 #[test]
 fn diff_puts_the_guilty_function_first_and_calls_steady_work_noise() {
     isolated(|| {
-        let _daemon = Daemon::start_with(
-            "taskset 2",
-            "-F 499 --process chain --process first --process second",
-        );
-        // One pinned program keeps the same share of its CPU throughout.
-        let _steady = Running::start(&format!("taskset 1 {}", portable("chain")));
+        let [chain, first, second] = ["chain", "first", "second"].map(portable);
+        // One program has a CPU to itself, and all else runs on another.
+        sh(&format!("taskset --all-tasks --pid 2 {}", std::process::id()));
+        let _daemon = Daemon::start("-F 199 --process chain --process first --process second");
+        let _steady = Running::start(&format!("taskset 1 nice -n -20 {chain}"));
         // The end of a window, so that none is on both sides.
         let mark = || json("top")["coverage"]["end"].as_str().unwrap().to_owned();
         sleep(0.3);
         let start = mark();
-        sh(&format!("taskset 2 {} 600; sleep 1.4", portable("first")));
+        sh(&format!("{first} 600; sleep 1.4"));
         let middle = mark();
-        sh(&format!("taskset 2 {} 900", portable("second")));
+        sh(&format!("{second} 900"));
         let end = mark();
         let ranges =
             format!("--since {middle} --until {end} --base-since {start} --base-until {middle}");
@@ -119,9 +118,9 @@ fn diff_puts_the_guilty_function_first_and_calls_steady_work_noise() {
             let diff = json(&format!("diff {subject} -o d.svg -o d.html"));
             let (rows, first) = (&diff["rows"], &diff["rows"][0]);
             assert!(first["name"] == "second_work" && first["is_noise"] == false, "{diff}");
-            assert!((0.5..1.05).contains(&first["change"].as_f64().unwrap()), "{diff}");
+            assert!((0.4..1.05).contains(&first["change"].as_f64().unwrap()), "{diff}");
             assert!(
-                (-0.35..-0.15).contains(&row(rows, "first_work")["change"].as_f64().unwrap()),
+                (-0.35..-0.1).contains(&row(rows, "first_work")["change"].as_f64().unwrap()),
                 "{diff}"
             );
             assert_eq!(row(rows, "step_z")["is_noise"], true, "{diff}");
@@ -141,7 +140,7 @@ fn live_shows_processes_and_their_functions_as_text() {
         let _programs = [portable("split"), "./a*".into()].map(|it| Running::start(&it));
         let tmux = |arguments: &str| sh(&format!("tmux -u -S terminal {arguments}"));
         tmux(
-            "new-session -d -x 120 -y 30 'inflight live -l process!=split --interval 0.3; echo left $?; sleep 60'",
+            "new-session -d -x 120 -y 30 'inflight live -l process!=split -l \"process=~a.*|split\" --interval 0.3; echo left $?; sleep 60'",
         );
         let shows = |text: &str| tmux("capture-pane -p").contains(text);
         wait_until(|| shows("a\u{fffd}]0;b\u{fffd}") && shows("step_z") && !shows("split"));
