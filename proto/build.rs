@@ -5,7 +5,7 @@ use prost::Message;
 /// The messages that clients print as JSON, and their fields that are times.
 const PRINTED: &str = "Weight Coverage Cost Share Change Series GetTopResponse GetCallersResponse \
     GetDiffResponse GetTimelineResponse ListLabelNamesResponse ListLabelValuesResponse \
-    GetStatusResponse SampleCounts Usage";
+    GetStatusResponse Runtime SampleCounts Usage";
 const TIMES: &str = "Coverage.start Coverage.end GetTimelineResponse.start \
     GetStatusResponse.started GetStatusResponse.history_since";
 

@@ -6,11 +6,13 @@
 //!
 //! - a block of rules: `count` rows of 32 bits, each an offset in the block and a rule number,
 //!   sorted, and then the block's distinct rules;
-//! - a process's mappings: `count` sorted [`Range`]s.
+//! - a process's mappings: `count` sorted [`Range`]s, and then a [`Walker`] if the count has
+//!   [`HAS_WALKER`] set. An executable's entry is such a one with no ranges.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::frame::Frame;
+use crate::managed::{Method, Walker};
 use crate::mix;
 use crate::rule::Rule;
 
@@ -22,6 +24,7 @@ pub const DIRECTORY_WORDS: u32 = 1 << 14;
 pub const CHUNK_WORDS: u32 = 1 << 15;
 pub const MAX_CHUNKS: u32 = 64;
 pub const ENTRY_HEADER_WORDS: u32 = 2;
+pub const HAS_WALKER: u64 = 1 << 32;
 /// Enough for a row at every byte of a block.
 pub const MAX_ENTRY_COUNT: u32 = BLOCK_BYTES;
 
@@ -62,7 +65,7 @@ pub const fn block_key(frame: Frame) -> u64 {
     frame.0 & !(BLOCK_BYTES as u64 - 1)
 }
 
-/// The key of a process's mappings. The top bit keeps it apart from every block's.
+/// The key of a process's or an executable's entry. The top bit keeps it apart from every block's.
 #[inline(always)]
 pub const fn process_key(hash: u64) -> u64 {
     hash | 1 << 63
@@ -116,6 +119,20 @@ pub fn range(cache: &impl Cache, entry: u32, address: u64) -> Option<Range> {
     };
     let index = last_at_or_below(count, address, |index| field(index, 0));
     Some(Range { start: field(index, 0), len: field(index, 1), bias: field(index, 2) })
+}
+
+/// Fills `walker` from an entry of mappings.
+#[inline(always)]
+pub fn walker(cache: &impl Cache, entry: u32, walker: &mut Walker) {
+    walker.method = Method::NONE;
+    let Some(chunk) = cache.chunk(entry / CHUNK_WORDS) else { return };
+    let count = chunk.word(entry.wrapping_add(1));
+    if count & HAS_WALKER != 0 {
+        let ranges = (count as u32).wrapping_mul(Range::WORDS);
+        let first = entry.wrapping_add(ENTRY_HEADER_WORDS).wrapping_add(ranges);
+        let words: &mut [u64; Walker::WORDS] = bytemuck::must_cast_mut(walker);
+        (0..).zip(words).for_each(|(index, word)| *word = chunk.word(first.wrapping_add(index)));
+    }
 }
 
 /// A binary search with a bound that the verifier can see. Gives 0 if every key is above.

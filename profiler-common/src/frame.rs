@@ -26,11 +26,14 @@ pub enum Place {
     /// A run-time address in code that no file backs.
     Anonymous(u64),
     Kernel(u64),
+    /// A [`Word`](crate::managed::Word) about a runtime's frame.
+    Runtime,
 }
 
 impl Frame {
     const KERNEL: u64 = 1 << 63;
     const ANONYMOUS: u64 = 1 << 62;
+    pub(crate) const RUNTIME: u64 = 3 << 61;
 
     #[inline(always)]
     pub const fn in_file(file: FileId, offset: FileOffset) -> Self {
@@ -46,10 +49,12 @@ impl Frame {
     pub const fn place(self) -> Place {
         if self.0 & Self::KERNEL != 0 {
             Place::Kernel(self.0)
-        } else if self.0 & Self::ANONYMOUS != 0 {
+        } else if self.0 & Self::ANONYMOUS == 0 {
+            Place::File(FileId((self.0 >> 32) as u32), FileOffset(self.0 as u32))
+        } else if self.0 < Self::RUNTIME {
             Place::Anonymous(self.0 & !Self::ANONYMOUS)
         } else {
-            Place::File(FileId((self.0 >> 32) as u32), FileOffset(self.0 as u32))
+            Place::Runtime
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod arch;
 pub mod cache;
 pub mod frame;
 pub mod inflight;
+pub mod managed;
 pub mod record;
 pub mod rule;
 pub mod settings;

@@ -5,15 +5,23 @@
 //! - Before a miss, the copy of its stack: each [`Piece`] that could be read.
 //! - A cgroup at first sight: a [`Cgroup`], then the names on its path, leaf first, each ending
 //!   in a zero byte.
+//! - A Python code object at first sight: an [`Excerpt`], then its three parts.
+//!
+//! In a runtime's process the user frames are [`Word`](crate::managed::Word)s. A frame may be
+//! followed by its note. Python's notes come before all the user frames.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::Registers;
+use crate::managed::Note;
+use crate::mix;
 use crate::step::Cursor;
 
 /// The kernel's default `perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const MAX_USER_FRAMES: usize = 1536;
+/// With a runtime's notes.
+pub const MAX_USER_WORDS: usize = 3960;
 /// Stacks are read in pieces of this size, which never straddle a page.
 pub const PIECE_BYTES: u64 = 4096;
 
@@ -26,6 +34,7 @@ impl Tag {
     pub const MISS: Self = Self(2);
     pub const CGROUP: Self = Self(3);
     pub const PIECE: Self = Self(4);
+    pub const EXCERPT: Self = Self(5);
 }
 
 /// Why a walk stopped.
@@ -85,6 +94,9 @@ pub struct Sample {
     pub key: u64,
     /// The cache key of this process's mappings, from its PID, start time and exec generation.
     pub process_key: u64,
+    /// The cache key of its executable's walker. Zero if the process has its mappings there.
+    pub program_key: u64,
+    pub thread_pointer: u64,
     pub cgroup: u64,
     /// As the daemon's PID namespace sees them.
     pub pid: u32,
@@ -147,4 +159,27 @@ pub struct Cgroup {
     pub tag: Tag,
     pub generation: u32,
     pub id: u64,
+}
+
+/// What names a Python code object. It is sent once in each generation.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Excerpt {
+    pub tag: Tag,
+    pub generation: u32,
+    /// [`Self::key`].
+    pub key: u64,
+    pub first_line: u32,
+    /// The version's second number.
+    pub minor: u32,
+    /// Of its name, its file and its table of lines: the bytes, and those of one character.
+    pub parts: [[u16; 2]; 3],
+    pub padding: u32,
+}
+
+impl Excerpt {
+    #[inline(always)]
+    pub const fn key(process_key: u64, note: &Note) -> u64 {
+        mix(mix(process_key, note.object), note.check as u64)
+    }
 }

@@ -42,6 +42,7 @@ pub struct KernelLayout {
     pub file_inode: u32,
     pub inode_number: u32,
     pub inode_generation: u32,
+    pub inode_size: u32,
     pub nsproxy_mounts: u32,
     pub mounts_number: u32,
     /// Zero in a kernel without cgroups.
@@ -54,6 +55,7 @@ pub struct KernelLayout {
     pub node_name: u32,
     pub node_id: u32,
     pub pt_regs_size: u32,
+    pub padding: u32,
 }
 
 /// Fixed at load time, so that the verifier drops the code of features that are off.

@@ -15,6 +15,8 @@ pub mod worker;
 pub mod symbols;
 pub mod unwind;
 
+pub mod runtimes;
+
 pub mod aggregate;
 
 pub mod store;

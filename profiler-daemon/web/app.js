@@ -37,7 +37,7 @@ function toCallers(name) {
 function destinationOfRow(name) {
   const rows = state.get("rows");
   if (rows === "function") return toCallers(name);
-  const isLabel = rows !== "line" && rows !== "binary";
+  const isLabel = !["line", "tier", "binary"].includes(rows);
   return isLabel ? { ...withFilter(equals(rows, name)), rows: "", find: "" } : null;
 }
 

@@ -4,9 +4,8 @@ use profiler_common::arch::{self, RED_ZONE};
 use profiler_common::record::{PIECE_BYTES, Piece, Tag};
 
 use crate::maps::{RECORDS, scratch, setting};
-use crate::memory::{at_most, field, read_user};
+use crate::memory::{at_most, read_user};
 use crate::send::ring_used;
-use crate::task::Task;
 
 /// A stack whose top is known and within this many pieces is copied whole.
 const MAX_PIECES: u64 = 64;
@@ -36,7 +35,7 @@ pub extern "C" fn copy_stack(cpu: u32) -> i32 {
     if start.wrapping_sub(miss.cursor.process_stack) < PIECE_BYTES {
         return 0;
     }
-    let thread_pointer: u64 = field(Task::current().0, setting!(layout.task_thread_pointer));
+    let thread_pointer = scratch.sample.thread_pointer;
     let to_top =
         miss.cursor.process_stack.wrapping_sub(start).min(thread_pointer.wrapping_sub(start));
     if to_top >= FAR_TOP {

@@ -10,9 +10,12 @@
 mod calibrate;
 mod cgroup;
 mod copy;
+mod excerpt;
 mod kernel_names;
+mod managed;
 mod maps;
 mod memory;
+mod python;
 mod sampler;
 mod selection;
 mod send;

@@ -9,19 +9,22 @@ use aya_ebpf::maps::{Array, RingBuf};
 use profiler_common::cache::{self, CHUNK_WORDS, MAX_CHUNKS, Range};
 use profiler_common::frame::Frame;
 use profiler_common::inflight::Table;
+use profiler_common::managed::{Note, Walker};
 use profiler_common::record::{Cgroup, Miss, PIECE_BYTES, Sample};
 use profiler_common::rule::Rule;
 use profiler_common::settings::{Control, KERNEL_NAME_BATCH, KernelName, Settings};
 
 use crate::memory::masked;
+use crate::python::Chain;
 
 /// Room for every frame of a sample; a power of two, so that a mask bounds an index.
-pub const FRAME_SLOTS: usize = 2048;
+pub const FRAME_SLOTS: usize = 4096;
 pub const RECENT_RULES: usize = 2048;
 pub const SENT_CGROUPS: usize = 64;
 pub const CGROUP_PATH_BYTES: usize = 1024;
 pub const MAX_NAME_BYTES: usize = 256;
 pub const SEEN_PROGRAMS: u32 = 1024;
+pub const SENT_EXCERPTS: u32 = 2048;
 
 #[unsafe(no_mangle)]
 pub static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
@@ -56,6 +59,8 @@ pub static KERNEL_NAMES: Array<KernelName> =
     Array::with_max_entries(KERNEL_NAME_BATCH, BPF_F_MMAPABLE);
 #[map]
 pub static PROGRAMS_SEEN: Array<u64> = Array::with_max_entries(SEEN_PROGRAMS, 0);
+#[map]
+pub static EXCERPTS_SENT: Array<u64> = Array::with_max_entries(SENT_EXCERPTS, 0);
 /// By CPU. A per-CPU array would cap its values at 32 KiB.
 #[map]
 static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
@@ -73,6 +78,13 @@ pub struct Scratch {
     /// `window` holds these addresses of the stack, each at its offset in its piece.
     pub window_start: u64,
     pub window_len: u64,
+    /// The rest of it is stale if its method is none.
+    pub walker: Walker,
+    /// Of the frame that a runtime's step has just left.
+    pub note: Note,
+    pub python: Chain,
+    /// When a runtime's sample last woke the daemon.
+    pub woke_at: u64,
     /// The record is sent from here or from `sample` on, so these three must not be parted.
     pub miss: Miss,
     pub sample: Sample,

@@ -32,6 +32,14 @@ pub unsafe fn read_user(target: *mut u8, len: u64, address: u64) -> bool {
     unsafe { generated::bpf_probe_read_user(target.cast(), len as u32, address as _) == 0 }
 }
 
+/// A word of the current process, at any alignment.
+#[inline(always)]
+pub fn user_word(address: u64) -> Option<u64> {
+    let mut word = MaybeUninit::<u64>::uninit();
+    // SAFETY: the buffer has room, and the helper fills it.
+    unsafe { read_user(word.as_mut_ptr().cast(), 8, address).then(|| word.assume_init()) }
+}
+
 /// `value & MASK`. LLVM drops a mask that it can prove idle, and 5.10's verifier cannot follow.
 #[inline(always)]
 pub fn masked<const MASK: u64>(mut value: u64) -> u64 {

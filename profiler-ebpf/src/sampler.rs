@@ -5,12 +5,15 @@ use aya_ebpf::helpers::{bpf_get_current_uid_gid, generated};
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use profiler_common::inflight::{BUCKETS, Slot, TICK_SHIFT, Table, table_index};
+use profiler_common::managed::Method;
 use profiler_common::record::{Ending, MAX_KERNEL_FRAMES, Tag};
 use profiler_common::step::Cursor;
 use profiler_common::{arch, cache, mix};
 
+use crate::managed::load_walker;
 use crate::maps::{Cache, FRAME_SLOTS, TABLES, control, entry, scratch, setting};
 use crate::memory::{field, masked, read_kernel};
+use crate::python::walk_python;
 use crate::send::{send_miss, send_sample};
 use crate::task::Task;
 use crate::{cgroup, selection, walk};
@@ -114,6 +117,7 @@ pub extern "C" fn hash_kernel_frames(cpu: u32) -> i32 {
 pub extern "C" fn walk_user_stack(cpu: u32) -> i32 {
     let (Some(scratch), Some(control)) = (scratch(cpu), control()) else { return 0 };
     (scratch.sample.ending, scratch.sample.chain_steps) = (Ending::WHOLE, 0);
+    (scratch.walker.method, scratch.sample.program_key) = (Method::NONE, 0);
     let task = Task::current();
     let memory = task.memory();
     // During exec the registers and the address space belong to different programs.
@@ -128,6 +132,10 @@ pub extern "C" fn walk_user_stack(cpu: u32) -> i32 {
     }
     let process_stack = field(memory, setting!(layout.mm_start_stack));
     miss.cursor = Cursor::new(&miss.registers, process_stack, setting!(address_mask));
+    load_walker(cpu);
+    if scratch.walker.method == Method::PYTHON {
+        walk_python(cpu);
+    }
     (scratch.range.len, scratch.window_len) = (0, 0);
     let ending = if scratch.mappings == 0 { Ending::UNFINISHED } else { walk::walk(cpu) };
     scratch.sample.ending = ending;
@@ -153,7 +161,8 @@ pub extern "C" fn count_or_send(cpu: u32) -> i32 {
     if scratch.sample.pid == 0 {
         identify(cpu);
     }
-    scratch.sample.tag = Tag::SAMPLE;
+    (scratch.sample.tag, scratch.sample.thread_pointer) =
+        (Tag::SAMPLE, Task::current().thread_pointer());
     if !finished {
         scratch.sample.key = 0;
         return send_miss(cpu);

@@ -2,6 +2,7 @@
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
+use profiler_common::managed::Method;
 use profiler_common::mix;
 use profiler_common::record::{Miss, Sample, Tag};
 
@@ -33,6 +34,27 @@ fn frame_bytes(scratch: &Scratch) -> u64 {
     8 * masked::<{ FRAME_SLOTS as u64 - 1 }>(count)
 }
 
+/// Whether the daemon reads the process's memory to finish or name its stacks.
+#[inline(always)]
+fn needs_live_process(scratch: &Scratch) -> bool {
+    scratch.walker.method != Method::NONE && scratch.walker.method != Method::PYTHON
+}
+
+/// Frames that are still unnamed when a process exits stay so. This keeps them to a small share
+/// of its life, however short that is.
+#[inline(always)]
+fn is_wake_due(scratch: &mut Scratch) -> bool {
+    const SHARE: u64 = 128;
+    const LONGEST_WAIT: u64 = 2_000_000_000;
+    let now = scratch.sample.time;
+    let age = now.wrapping_sub(Task::current().leader().start_time());
+    let is_due = now.wrapping_sub(scratch.woke_at) > (age / SHARE).min(LONGEST_WAIT);
+    if is_due {
+        scratch.woke_at = now;
+    }
+    is_due
+}
+
 /// Sends a stack that the kernel has finished. Gives 0 if the ring is full.
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -42,7 +64,8 @@ pub extern "C" fn send_sample(cpu: u32) -> i32 {
         return 0;
     }
     let len = size_of::<Sample>() as u64 + frame_bytes(scratch);
-    output((&raw mut scratch.sample).cast(), len, false).into()
+    let urgent = needs_live_process(scratch) && is_wake_due(scratch);
+    output((&raw mut scratch.sample).cast(), len, urgent).into()
 }
 
 /// Sends an unfinished stack with what the daemon needs to finish it. Gives 0 if the ring is full.
@@ -56,7 +79,7 @@ pub extern "C" fn send_miss(cpu: u32) -> i32 {
     copy_stack(cpu);
     (scratch.miss.tag, scratch.miss.cpu) = (Tag::MISS, cpu);
     scratch.sample.mount_namespace = Task::current().mount_namespace();
-    let urgent = scratch.mappings == 0 && is_new_program(cpu) != 0;
+    let urgent = scratch.mappings == 0 && is_new_program(cpu) != 0 || needs_live_process(scratch);
     let len = (size_of::<Miss>() + size_of::<Sample>()) as u64 + frame_bytes(scratch);
     output((&raw mut scratch.miss).cast(), len, urgent).into()
 }
@@ -71,7 +94,7 @@ pub extern "C" fn is_new_program(cpu: u32) -> i32 {
     let mark = if task.leader().start_time() < control.known_since {
         scratch.sample.process_key
     } else {
-        mix(task.executable_hash(), scratch.sample.mount_namespace.into())
+        mix(scratch.sample.program_key, scratch.sample.mount_namespace.into())
     };
     let Some(seen) = entry(&PROGRAMS_SEEN, mark as u32 % SEEN_PROGRAMS) else { return 0 };
     if *seen == mark {

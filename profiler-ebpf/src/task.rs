@@ -77,13 +77,19 @@ impl Task {
         field(field(namespaces, setting!(layout.nsproxy_mounts)), setting!(layout.mounts_number))
     }
 
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        field(self.0, setting!(layout.task_thread_pointer))
+    }
+
     /// Tells the file that it runs from other files, even one that reused the inode number.
     #[inline(always)]
-    pub fn executable_hash(self) -> u64 {
+    pub fn program_key(self) -> u64 {
         let file = field(self.memory(), setting!(layout.mm_exe_file));
         let inode = field(file, setting!(layout.file_inode));
         let generation: u32 = field(inode, setting!(layout.inode_generation));
-        mix(mix(0, field(inode, setting!(layout.inode_number))), generation.into())
+        let number = mix(setting!(seed), field(inode, setting!(layout.inode_number)));
+        process_key(mix(mix(number, generation.into()), field(inode, setting!(layout.inode_size))))
     }
 }
 

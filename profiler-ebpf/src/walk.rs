@@ -2,11 +2,13 @@
 
 use profiler_common::cache;
 use profiler_common::frame::{Frame, Place};
+use profiler_common::managed::Method;
 use profiler_common::mix;
 use profiler_common::record::{Ending, MAX_USER_FRAMES, PIECE_BYTES};
 use profiler_common::rule::{Kind, Rule};
 use profiler_common::step::Stack;
 
+use crate::managed::{BY_RULES, step_in_runtime};
 use crate::maps::{Cache, FRAME_SLOTS, RECENT_RULES, Scratch, scratch};
 use crate::memory::{at_most, masked, read_user};
 
@@ -15,7 +17,7 @@ const STEPS_PER_ROUND: usize = 32;
 /// Several frames of the usual size, and little waste beside a large one, whose bytes are cold.
 const WINDOW_BYTES: u64 = 2048;
 const PREFETCHED_RULES: u64 = 48;
-const GO_ON: i32 = 0;
+pub const GO_ON: i32 = 0;
 
 /// Appends user frames to the sample, from the cursor on.
 #[inline(always)]
@@ -68,11 +70,17 @@ pub extern "C" fn walk_step(cpu: u32) -> i32 {
 }
 
 #[inline(always)]
-fn append(scratch: &mut Scratch, frame: Frame) {
+pub fn append(scratch: &mut Scratch, frame: Frame) {
+    append_unhashed(scratch, frame);
+    scratch.hash = mix(scratch.hash, frame.0);
+}
+
+/// For a word that differs between stacks which are the same.
+#[inline(always)]
+pub fn append_unhashed(scratch: &mut Scratch, frame: Frame) {
     let depth = scratch.sample.frame_count();
     scratch.frames[masked::<{ FRAME_SLOTS as u64 - 1 }>(depth) as usize] = frame.0;
     scratch.sample.user_frames = scratch.sample.user_frames.wrapping_add(1);
-    scratch.hash = mix(scratch.hash, frame.0);
 }
 
 #[inline(always)]
@@ -84,20 +92,30 @@ fn step(cpu: u32, scratch: *mut Scratch) -> Result<(), Ending> {
         find_range(cpu);
     }
     let frame = scratch.range.frame(address).ok_or(Ending::UNFINISHED)?;
-    let recent = &raw const scratch.recent_rules[recent_slot(frame)];
+    let mut key = frame;
+    if scratch.walker.method != Method::NONE {
+        match step_in_runtime(cpu, frame.0) {
+            BY_RULES if has_inferred_rules(scratch, frame) => key = scratch.walker.rule_key(frame),
+            BY_RULES => {}
+            GO_ON => return Ok(()),
+            ending => return Err(Ending(ending as u8)),
+        }
+    }
+    let recent = &raw const scratch.recent_rules[recent_slot(key)];
     // SAFETY: it points into the scratch space, which `find_rule` writes.
     let rule = unsafe {
-        if (*recent).0 != frame && find_rule(cpu, frame.0) == 0 {
+        if (*recent).0 != key && find_rule(cpu, key.0) == 0 {
             return Err(Ending::UNFINISHED);
         }
         (*recent).1
     };
-    if rule.kind() == Kind::COMPLEX {
-        return Err(Ending::UNFINISHED);
-    }
-
     append(scratch, scratch.miss.cursor.reported(frame, rule));
     scratch.miss.cursor.step(rule, &mut window)
+}
+
+#[inline(always)]
+fn has_inferred_rules(scratch: &Scratch, frame: Frame) -> bool {
+    scratch.walker.method == Method::RULES && matches!(frame.place(), Place::Anonymous(_))
 }
 
 #[inline(always)]
@@ -115,24 +133,26 @@ pub extern "C" fn find_range(cpu: u32) -> i32 {
     1
 }
 
-/// Brings a frame's rule into the CPU's recent rules. Gives 0 if its block is not in the cache.
+/// Brings a frame's rule into the CPU's recent rules. Gives 0 if the daemon must take over.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn find_rule(cpu: u32, frame: u64) -> i32 {
-    let frame = Frame(frame);
-    let rule = match frame.place() {
-        Place::File(..) => cache::rule(&Cache, frame),
-        _ => Some(Rule::of(Kind::UNDESCRIBED)),
+    let (frame, Some(scratch)) = (Frame(frame), scratch(cpu)) else { return 0 };
+    let rule = if matches!(frame.place(), Place::File(..)) || has_inferred_rules(scratch, frame) {
+        cache::rule(&Cache, frame)
+    } else {
+        Some(Rule::of(Kind::UNDESCRIBED))
     };
-    let (Some(rule), Some(scratch)) = (rule, scratch(cpu)) else { return 0 };
+    // Generated code may get a plain rule later.
+    let Some(rule) = rule.filter(|it| it.kind() != Kind::COMPLEX) else { return 0 };
     scratch.recent_rules[recent_slot(frame)] = (frame, rule);
     1
 }
 
 /// The stack, read a piece at a time: one bulk copy costs far less than a helper call per word.
-struct Window {
-    cpu: u32,
-    scratch: *mut Scratch,
+pub struct Window {
+    pub cpu: u32,
+    pub scratch: *mut Scratch,
 }
 
 impl Stack for Window {

@@ -15,6 +15,7 @@ use super::{Books, Loss};
 use crate::capture::tables::Counts;
 use crate::process::cgroup::CgroupPath;
 use crate::process::{Binaries, ImageRef};
+use crate::runtimes::{Named, Names, Report, Runtimes};
 use crate::unwind::Stale;
 
 /// Who was running.
@@ -59,6 +60,9 @@ pub struct RawWindow {
     pub identities: Vec<Identity>,
     pub samples: Vec<RawSample>,
     pub frames: Vec<Frame>,
+    /// The frames of runtimes, by their numbers.
+    pub named: Vec<Named>,
+    pub runtimes: Vec<Report>,
     pub binaries: Binaries,
     /// Complete but for `reported`.
     pub books: Books,
@@ -72,18 +76,25 @@ pub struct OpenWindow {
     samples: Vec<RawSample>,
     frames: Vec<Frame>,
     pub cgroups: HashMap<u64, Arc<CgroupPath>>,
+    pub names: Names,
     /// How many samples the kernel let through that were not selected after all, by key.
     unselected: HashMap<u64, u64>,
 }
 
 impl OpenWindow {
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.frames) + size_of_val(&*self.samples)
+        size_of_val(&*self.frames) + size_of_val(&*self.samples) + self.names.bytes()
     }
 
     /// `sample` is as the kernel sent it, but for its ending and its steps. `image` is called at
     /// the first sample of each identity.
-    pub fn add(&mut self, sample: &Sample, frames: &[Frame], image: impl FnOnce() -> ImageRef) {
+    pub fn add(
+        &mut self,
+        sample: &Sample,
+        words: &[Frame],
+        runtimes: &mut Runtimes,
+        image: impl FnOnce() -> ImageRef,
+    ) {
         let Sample { process_key, cgroup, pid, uid, process_name, thread_name, .. } = *sample;
         let entry = self.identities.entry(IdentityKey {
             process_key,
@@ -94,7 +105,8 @@ impl OpenWindow {
             thread_name,
         });
         let identity = entry.index() as u32;
-        entry.or_insert_with(image);
+        let image = entry.or_insert_with(image);
+        let frames = runtimes.merge(sample, words, image, &mut self.names);
 
         let start = self.frames.len();
         self.frames.extend_from_slice(frames);
@@ -134,6 +146,7 @@ impl OpenWindow {
         counts: Counts,
         stale: &[Stale],
         binaries: Binaries,
+        runtimes: Vec<Report>,
     ) -> RawWindow {
         let mut repeats: HashMap<u64, Vec<Slot>> = HashMap::default();
         counts.repeated.iter().for_each(|&slot| repeats.entry(slot.key).or_default().push(slot));
@@ -170,7 +183,17 @@ impl OpenWindow {
             cgroup: self.cgroups.get(&key.cgroup).cloned(),
         });
         let identities = identities.collect();
-        RawWindow { times, identities, samples: self.samples, frames: self.frames, binaries, books }
+        let Self { samples, frames, names, .. } = self;
+        RawWindow {
+            times,
+            identities,
+            samples,
+            frames,
+            named: names.named,
+            runtimes,
+            binaries,
+            books,
+        }
     }
 
     /// Cuts a stack, seen from its own time until `last`, below a frame in code that was replaced.
@@ -215,7 +238,7 @@ impl RawWindow {
     /// Gives up its samples, and counts them as lost.
     pub fn abandon(&mut self, loss: Loss) {
         let count = std::mem::take(&mut self.samples).iter().map(|sample| sample.count).sum();
-        (self.frames, self.identities) = (Vec::new(), Vec::new());
+        (self.frames, self.identities, self.named) = Default::default();
         let Books { taken, out_of_scope, lost, .. } = std::mem::take(&mut self.books);
         self.books = Books { taken, out_of_scope, lost, ..Books::default() };
         self.books.lose(loss, count);

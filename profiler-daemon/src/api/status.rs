@@ -5,7 +5,12 @@ use inflight_proto::v1;
 use crate::pipeline::Handle;
 use crate::process::procfs;
 use crate::query::messages::timestamp;
+use crate::runtimes::Report;
 use crate::worker;
+
+fn runtime(Report { pid, process, runtime, problem }: Report) -> v1::Runtime {
+    v1::Runtime { pid, process, runtime, problem: problem.unwrap_or_default() }
+}
 
 pub fn reply(pipeline: &Handle) -> v1::GetStatusResponse {
     let Handle { history, frequency, started, .. } = pipeline;
@@ -52,5 +57,6 @@ pub fn reply(pipeline: &Handle) -> v1::GetStatusResponse {
         truncated: truncated.collect(),
         usage: Some(usage),
         problems: history.problems(),
+        runtimes: totals.runtimes.into_iter().map(runtime).collect(),
     }
 }

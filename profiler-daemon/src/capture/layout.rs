@@ -14,7 +14,7 @@ const THREAD_POINTER: &str =
 /// Every name that is looked up below. Nothing else of the kernel's 6 MB of types is kept.
 const NAMES: &str = "task_struct stack mm group_leader thread_pid start_time self_exec_id comm \
     nsproxy cgroups thread thread_struct fsbase uw tp_value in_execve pid level numbers mm_struct \
-    start_stack exe_file file f_inode inode i_ino i_generation mnt_ns mnt_namespace ns ns_common \
+    start_stack exe_file file f_inode inode i_ino i_generation i_size mnt_ns mnt_namespace ns ns_common \
     inum css_set dfl_cgrp subsys cgroup_subsys_id pids_cgrp_id cgroup_subsys_state cgroup kn \
     kernfs_node __parent parent name id pt_regs bpf_func_id BPF_FUNC_snprintf \
     bpf_iter_bpf_map_elem";
@@ -59,6 +59,7 @@ pub fn read() -> Result<Kernel> {
         file_inode: at("file", "f_inode")?,
         inode_number: at("inode", "i_ino")?,
         inode_generation: at("inode", "i_generation")?,
+        inode_size: at("inode", "i_size")?,
         nsproxy_mounts: at("nsproxy", "mnt_ns")?,
         mounts_number: at("mnt_namespace", "ns.inum")?,
         css_set_unified: optional("css_set", "dfl_cgrp"),
@@ -71,6 +72,7 @@ pub fn read() -> Result<Kernel> {
         node_name: at("kernfs_node", "name")?,
         node_id: at("kernfs_node", "id")?,
         pt_regs_size: btf.size_of("pt_regs").context("this kernel has no `struct pt_regs`")?,
+        padding: 0,
     };
     let naming_iterator = match btf.enumerator("bpf_func_id", "BPF_FUNC_snprintf") {
         Some(_) => None,

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use profiler_common::frame::Frame;
-use profiler_common::record::{Cgroup, Miss, Piece, Sample, Tag};
+use profiler_common::record::{Cgroup, Excerpt, Miss, Piece, Sample, Tag};
 
 use crate::clock::{self, SECOND};
 
@@ -13,6 +13,8 @@ pub enum Record<'a> {
     Miss(&'a Sample, &'a [Frame], &'a Miss, &'a [&'a Piece]),
     /// With the names on its path, leaf first, each ending in a zero byte.
     Cgroup(&'a Cgroup, &'a [u8]),
+    /// With its parts.
+    Excerpt(&'a Excerpt, &'a [u8]),
 }
 
 /// Hands over a batch of records. `unclaimed` carries the pieces whose miss is yet to come.
@@ -43,6 +45,7 @@ pub(super) fn read<'a>(
             Tag::CGROUP => {
                 split(bytes).map(|(cgroup, names)| take(Record::Cgroup(cgroup, names)))?
             }
+            Tag::EXCERPT => split(bytes).map(|(it, parts)| take(Record::Excerpt(it, parts)))?,
             _ => return None,
         }
         Some(())

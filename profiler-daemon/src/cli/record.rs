@@ -18,9 +18,11 @@ use super::command::{self, Limits};
 use super::output::{Output, Outputs};
 use super::sampling::{self, Sampling};
 use super::signals::Signals;
+use super::status::degraded_text;
 use super::top;
 use crate::pipeline::{Handle, Selection};
 use crate::query;
+use crate::runtimes::Report;
 
 const DEFAULT_OUTPUT: &str = "inflight.svg";
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -93,7 +95,13 @@ impl Record {
                 if let End::Signal(signal) = end { signal } else { Signal::TERM },
             );
         }
-        log::info!("{}", sampling::summary(&history.totals().books));
+        let totals = history.totals();
+        log::info!("{}", sampling::summary(&totals.books));
+        for Report { pid, process, runtime, problem } in &totals.runtimes {
+            problem
+                .iter()
+                .for_each(|it| log::warn!("{}", degraded_text(*pid, process, runtime, it)));
+        }
         let profile = query::everything(&*history)?;
         drop(history);
         let written = self.outputs.write(&profile, None);

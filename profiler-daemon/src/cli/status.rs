@@ -37,10 +37,16 @@ fn breakdown(counts: &BTreeMap<String, u64>) -> String {
     }
 }
 
+pub fn degraded_text(pid: u32, process: &str, runtime: &str, problem: &str) -> String {
+    printable(&format!("process {pid} ({process}) has no frames of {runtime}: {problem}"))
+}
+
 fn as_text(status: GetStatusResponse) -> String {
     let (samples, usage) = (status.samples.unwrap_or_default(), status.usage.unwrap_or_default());
     let local = |at: Option<_>| print::local(at).strftime("%F %T %Z").to_string();
     let mib = |bytes: u64| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
+    let runtimes =
+        status.runtimes.iter().filter(|it| it.problem.is_empty()).map(|it| printable(&it.runtime));
     let rows = [
         (
             "daemon",
@@ -70,12 +76,19 @@ fn as_text(status: GetStatusResponse) -> String {
         ("lost", breakdown(&samples.lost)),
         ("truncated", breakdown(&status.truncated)),
         ("frames", breakdown(&status.frames)),
+        (
+            "runtimes",
+            breakdown(&runtimes.counts().into_iter().map(|it| (it.0, it.1 as u64)).collect()),
+        ),
         ("cpu", format!("{:.2} s", usage.cpu_seconds)),
         (
             "memory",
             format!("{}, and {} of BPF maps", mib(usage.memory_bytes), mib(usage.map_bytes)),
         ),
     ];
-    let problems = status.problems.iter().map(|it| ("PROBLEM", printable(it)));
+    let degraded = status.runtimes.iter().filter(|it| !it.problem.is_empty());
+    let degraded = degraded.map(|it| degraded_text(it.pid, &it.process, &it.runtime, &it.problem));
+    let problems =
+        status.problems.iter().map(|it| printable(it)).chain(degraded).map(|it| ("PROBLEM", it));
     rows.into_iter().chain(problems).map(|(name, value)| format!("{name:<10} {value}")).join("\n")
 }

@@ -37,7 +37,7 @@ enum Sort {
 /// The options that `top` and `diff` share.
 #[derive(Args)]
 pub struct Rows {
-    /// What the rows are: function, line, binary, or the name of a label
+    /// What the rows are: function, line, tier, binary, or the name of a label
     #[arg(long, value_name = "KIND", default_value = "function")]
     by: String,
     /// What to rank by
@@ -71,6 +71,7 @@ pub fn title(ranking: &Ranking) -> String {
     match ranking.kind() {
         RowKind::Unspecified | RowKind::Function => "function".to_owned(),
         RowKind::Line => "line".to_owned(),
+        RowKind::Tier => "function and tier".to_owned(),
         RowKind::Binary => "binary".to_owned(),
         RowKind::Label => print::name(&ranking.label, 0),
     }

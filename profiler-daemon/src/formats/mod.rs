@@ -76,8 +76,9 @@ pub fn read(path: &Path) -> Result<Profile> {
 
 /// The kind of a location of which a file has kept only the name.
 fn kind_of(name: &str) -> LocationKind {
-    let is_marker =
-        ["[truncated: ", "[lost: ", "[rare calls]"].iter().any(|it| name.starts_with(it));
+    let is_marker = ["[truncated: ", "[lost: ", "[rare calls]", "[unreadable ", "[no "]
+        .iter()
+        .any(|it| name.starts_with(it));
     match name {
         "[anonymous code]" => LocationKind::Jit,
         _ if is_marker => LocationKind::Marker,

@@ -13,6 +13,7 @@ use profiler_common::record::Sample;
 use rustix::event::{Timespec, epoll};
 use tokio::sync::oneshot;
 
+use super::finisher::{Finished, Finisher};
 use super::handoff;
 use super::window_clock::{WINDOW, WindowClock};
 use crate::aggregate::{CgroupSelection, OpenWindow};
@@ -22,7 +23,7 @@ use crate::capture::{Chunks, Ring, Sampler};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::process::Waker;
 use crate::process::cgroup::CgroupPath;
-use crate::unwind::{Finished, Finisher, UnwindCache};
+use crate::unwind::UnwindCache;
 
 /// The collector comes by after this many ticks of a CPU's clock, within the limits below.
 const TICKS_PER_VISIT: u64 = 100;
@@ -70,8 +71,8 @@ impl Windows {
         &mut self.open[generation.wrapping_sub(self.oldest) as usize]
     }
 
-    fn add_finished(&mut self, Finished { sample, frames, image }: Finished) {
-        self.of(sample.generation).add(sample, frames, || image.clone());
+    fn add_finished(&mut self, Finished { sample, frames, image, runtimes }: Finished) {
+        self.of(sample.generation).add(sample, frames, runtimes, || image.clone());
     }
 }
 
@@ -227,9 +228,10 @@ impl Collector {
             };
             match record {
                 Record::Sample(sample, frames) if is_selected(sample) => {
+                    let Finisher { tracker, runtimes, .. } = finisher;
                     windows
                         .of(sample.generation)
-                        .add(sample, frames, || finisher.tracker.image_of(sample));
+                        .add(sample, frames, runtimes, || tracker.image_of(sample));
                 }
                 Record::Miss(sample, frames, miss, stack) if is_selected(sample) => {
                     finisher
@@ -238,6 +240,9 @@ impl Collector {
                 Record::Cgroup(cgroup, names) => {
                     let path = Arc::new(CgroupPath::from_names(names));
                     windows.of(cgroup.generation).cgroups.insert(cgroup.id, path);
+                }
+                Record::Excerpt(excerpt, parts) => {
+                    windows.of(excerpt.generation).names.add_excerpt(excerpt, parts);
                 }
                 _ => {}
             }
@@ -263,6 +268,7 @@ impl Collector {
                 counts,
                 &finisher.installed.stale,
                 finisher.files.binaries().clone(),
+                finisher.runtimes.reports(),
             );
             finisher.installed.stale.retain(|stale| stale.times.end > ended.saturating_sub(SECOND));
             self.closed.send(window, self.map_bytes + finisher.cache_bytes(), waiters);

@@ -4,7 +4,9 @@
 //! windows that the first has closed.
 
 mod collector;
+mod finisher;
 mod handoff;
+mod probe;
 mod window_clock;
 
 use std::path::PathBuf;

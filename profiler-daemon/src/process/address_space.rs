@@ -1,6 +1,7 @@
 //! The executable mappings of a process, with enough of their past to place a late sample.
 
 use std::cell::RefCell;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -22,6 +23,18 @@ pub struct MappedFile {
     pub inode: Inode,
     pub path: Box<Path>,
     pub(super) resolution: RefCell<Resolution>,
+}
+
+impl MappedFile {
+    /// The last part of its path.
+    pub fn name(&self) -> &[u8] {
+        self.path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// The one that it had when it was last opened.
+    pub fn id(&self) -> Option<FileId> {
+        self.resolution.borrow().id()
+    }
 }
 
 #[derive(Clone)]

@@ -47,6 +47,10 @@ pub(super) struct Resolution {
 }
 
 impl Resolution {
+    pub fn id(&self) -> Option<FileId> {
+        self.opened.as_ref().map(|it| it.0)
+    }
+
     /// Whether a sample has needed the file since the last call.
     pub fn was_used(&mut self) -> bool {
         std::mem::take(&mut self.is_used)

@@ -12,5 +12,9 @@ mod tracker;
 pub use address_space::{AddressSpace, MappedFile, Mapping};
 pub use binary::{Binaries, Binary, Stamp};
 pub use files::{Files, Requester};
-pub use jobs::Waker;
+pub use jobs::{Jobs, Waker};
 pub use tracker::{Image, ImageRef, Remap, Tracker};
+
+pub fn comm_text(comm: &profiler_common::record::Comm) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(comm.split(|&byte| byte == 0).next().unwrap_or_default())
+}

@@ -58,7 +58,7 @@ fn file_system(located: &OwnedFd) -> u32 {
     fs::fstatfs(located).map_or(0, |it| it.f_type as u32)
 }
 
-fn open_located(located: OwnedFd) -> Option<(Content, Statx)> {
+fn reopen(located: &OwnedFd) -> Option<(OwnedFd, Statx)> {
     let status = cached_status(located.as_fd())?;
     if FileType::from_raw_mode(status.stx_mode.into()) != FileType::RegularFile {
         return None;
@@ -67,6 +67,11 @@ fn open_located(located: OwnedFd) -> Option<(Content, Statx)> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let file =
         fs::open(format!("/proc/self/fd/{}", located.as_raw_fd()), flags, Mode::empty()).ok()?;
+    Some((file, status))
+}
+
+fn open_located(located: OwnedFd) -> Option<(Content, Statx)> {
+    let (file, status) = reopen(&located)?;
     let mut content = Content { readable: file, original: None, stamp: Stamp::from(&status) };
     // Its server can stall every read and close, in workers too, so only this thread touches it.
     if file_system(&located) == FUSE {
@@ -84,8 +89,13 @@ pub fn regular_file(root: Option<BorrowedFd>, path: &Path) -> Option<OwnedFd> {
     open_located(located).map(|(content, _)| content.readable)
 }
 
+/// Opens a regular file that is still being written, for a thread that may block on it.
+pub fn growing_file(root: BorrowedFd, path: &Path) -> Option<OwnedFd> {
+    reopen(&locate_in(root, path)?).map(|(file, _)| file)
+}
+
 /// The root directory of the process or, if it has gone, of one that shares its mounts.
-pub(super) fn root_of(requester: &Requester) -> Option<OwnedFd> {
+pub fn root_of(requester: &Requester) -> Option<OwnedFd> {
     let shares_mounts = |pid: &u32| {
         let namespace = std::fs::metadata(format!("/proc/{pid}/ns/mnt"));
         namespace.is_ok_and(|it| it.ino() == u64::from(requester.mount_namespace))

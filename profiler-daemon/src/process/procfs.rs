@@ -2,6 +2,9 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::capture::sideband::{Inode, Mmap};
 
@@ -61,11 +64,23 @@ pub fn process_of(task: u32) -> Option<u32> {
     status_field(task, "Tgid").map(|pid| pid as u32)
 }
 
+/// The PID by which a process knows itself.
+pub fn innermost_pid(pid: u32) -> Option<u32> {
+    status_field(pid, "NSpid").map(|pid| pid as u32)
+}
+
+pub fn age(pid: u32) -> Option<Duration> {
+    let started =
+        Duration::from_secs(stat_field(pid, 22)?) / rustix::param::clock_ticks_per_second() as u32;
+    Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.checked_sub(started)
+}
+
+/// The last number on a line.
 fn status_field(task: u32, name: &str) -> Option<u64> {
     let status = fs::read(format!("/proc/{task}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-    value.split_whitespace().next()?.parse().ok()
+    value.split_whitespace().rev().find_map(|word| word.parse().ok())
 }
 
 /// A number from `/proc/PID/stat`, counted as in proc(5).

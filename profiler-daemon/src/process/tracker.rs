@@ -44,6 +44,8 @@ pub struct Image {
     pub is_loading: bool,
     /// Whether it may have mappings that the side-band did not report.
     pub is_partial: bool,
+    /// Whether its files have been searched for a runtime in vain, and no other was mapped since.
+    pub has_no_runtime: bool,
     born: u64,
     loaded_at: u64,
     /// The image that had its PID before.
@@ -51,6 +53,11 @@ pub struct Image {
 }
 
 impl Image {
+    /// Zero unless the side-band has told all of its life.
+    pub fn born(&self) -> u64 {
+        if self.loaded_at == 0 { self.born } else { 0 }
+    }
+
     pub fn age_at(&self, time: u64) -> u64 {
         time.saturating_sub(self.born)
     }
@@ -79,6 +86,13 @@ pub struct Tracker {
     pub remaps: Vec<Remap>,
     /// Set when side-band records were lost, and so every mapping is in doubt.
     pub lost_track: bool,
+}
+
+/// The kernel backs shared and huge anonymous memory with files of the first two names. .NET and
+/// Erlang write their code through a second mapping, and .NET's maps name its assemblies' too.
+fn holds_generated_code(path: &[u8]) -> bool {
+    matches!(path, b"/dev/zero" | b"/anon_hugepage" | b"/memfd:doublemapper" | b"/memfd:vmem")
+        || path.ends_with(b".dll")
 }
 
 impl Tracker {
@@ -157,6 +171,7 @@ impl Tracker {
         {
             return;
         }
+        image.has_no_runtime &= mapping.file.is_none();
         let (addresses, had_past) = (mapping.start..mapping.end, image.space.has_past());
         if Rc::make_mut(&mut image.space).insert(mapping) && image.process_key != 0 {
             self.remaps.push(Remap { process_key: image.process_key, addresses, time });
@@ -167,11 +182,10 @@ impl Tracker {
     }
 
     fn mapping(&mut self, mmap: &Mmap, time: u64) -> Option<Mapping> {
-        let end = mmap.start.checked_add(mmap.len).filter(|end| end >> 62 == 0)?;
+        let end = mmap.start.checked_add(mmap.len).filter(|end| end >> 57 == 0)?;
         let path = procfs::undecorated(mmap.path);
         let is_vdso = path == open::VDSO.as_bytes();
-        // The kernel backs shared and huge anonymous memory with files of these names.
-        let is_file = mmap.inode.number != 0 && !matches!(path, b"/dev/zero" | b"/anon_hugepage");
+        let is_file = mmap.inode.number != 0 && !holds_generated_code(path);
         let offset = if is_vdso { 0 } else { mmap.offset };
         let fits = offset.saturating_add(mmap.len) <= u32::MAX.into();
         let file = ((is_file || is_vdso) && fits).then(|| self.intern(mmap, path));
@@ -276,7 +290,7 @@ impl Tracker {
             }
             Rc::make_mut(&mut image.space).fill(&mapping);
         }
-        image.is_partial = false;
+        (image.is_partial, image.has_no_runtime) = (false, false);
     }
 
     /// Forgets what no sample can need, given that all from before `time` have been placed.

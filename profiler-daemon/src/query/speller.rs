@@ -14,6 +14,7 @@ pub enum Style {
     /// With all the suffixes.
     Frame,
     Line,
+    Tier,
     Binary,
 }
 
@@ -30,7 +31,7 @@ impl Speller {
         // By string and suffix; zero if not spelled yet.
         let mut known = vec![[0; SUFFIXES.len()]; strings.count() as usize];
         let (mut words, mut text) = (Vec::new(), String::new());
-        let mut spell = |name: StringId, suffix: usize, place: Option<(&str, u32)>| {
+        let mut spell = |name: StringId, suffix: usize, place: Option<(&str, Option<u32>)>| {
             let known = &mut known[name.0 as usize][suffix];
             if *known != 0 && place.is_none() {
                 return *known;
@@ -39,7 +40,8 @@ impl Speller {
             text += if strings[name].is_empty() { "[unknown]" } else { &strings[name] };
             text += SUFFIXES[suffix];
             if let Some((file, line)) = place {
-                let _ = write!(text, " {file}:{line}");
+                text.extend([" ", file]);
+                line.into_iter().for_each(|line| _ = write!(text, ":{line}"));
                 return names.intern(&text).0;
             }
             *known = names.intern(&text).0;
@@ -56,8 +58,14 @@ impl Speller {
                     (Style::Frame, LocationKind::Jit) => (line.function, 3),
                     (_, kind) => (line.function, usize::from(kind == LocationKind::Kernel)),
                 };
-                let file = if style == Style::Line { &strings[line.file] } else { "" };
-                spell(name, suffix, Some((file, line.line)).filter(|_| !file.is_empty()))
+                let place = match (style, location.kind) {
+                    (Style::Line, _) => (&strings[line.file], Some(line.line)),
+                    (Style::Tier, LocationKind::Jit) => {
+                        (&strings[dictionary.binaries[location.binary as usize].path], None)
+                    }
+                    _ => ("", None),
+                };
+                spell(name, suffix, Some(place).filter(|it| !it.0.is_empty()))
             }));
             words.pop_if(|_| shown == 1).map_or([start as u32, words.len() as u32], |it| [it, 0])
         });

@@ -75,6 +75,7 @@ pub fn top(
         RowKind::Unspecified | RowKind::Function => Some(Style::Function),
         RowKind::Line => Some(Style::Line),
         RowKind::Binary => Some(Style::Binary),
+        RowKind::Tier => Some(Style::Tier),
         RowKind::Label => None,
     };
     let label = Vec::from_iter(style.is_none().then(|| ranking.label.trim().to_owned()));
@@ -118,6 +119,7 @@ pub fn ranking_by(word: &str) -> v1::Ranking {
         "function" | "functions" | "" => RowKind::Function,
         "line" | "lines" => RowKind::Line,
         "binary" | "binaries" => RowKind::Binary,
+        "tier" | "tiers" => RowKind::Tier,
         _ => RowKind::Label,
     };
     let label = if kind == RowKind::Label { word.to_owned() } else { String::new() };

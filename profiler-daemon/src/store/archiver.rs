@@ -1,10 +1,10 @@
 //! Names each window and records it.
 
 use foldhash::HashMap;
-use profiler_common::record::Comm;
 
 use super::Recorder;
 use crate::aggregate::{Identity, RawWindow};
+use crate::process::comm_text;
 use crate::profile::{Labels, Location, LocationKind, key};
 use crate::symbols::Namer;
 
@@ -22,12 +22,15 @@ impl Archiver {
     }
 
     pub fn store(&mut self, raw: RawWindow, map_bytes: u64) {
-        let RawWindow { times, identities, samples, frames, binaries, mut books } = raw;
+        let RawWindow { times, identities, samples, frames, named, runtimes, binaries, mut books } =
+            raw;
         if self.recorder.begin(times) {
             self.namer.remember_at_most(0);
             self.users.clear();
         }
-        let located = self.namer.locate(&frames, &binaries, self.recorder.dictionary());
+        let named: Vec<u32> =
+            named.iter().map(|it| it.locate(self.recorder.dictionary())).collect();
+        let located = self.namer.locate(&frames, &named, &binaries, self.recorder.dictionary());
         drop(frames);
         self.namer.retain(&binaries);
         self.namer.remember_at_most(self.recorder.remembered_names());
@@ -49,20 +52,18 @@ impl Archiver {
             let mark = recorder.dictionary().named(MARKER, &format!("[lost: {}]", loss.reason()));
             recorder.add(series, 0, [mark].into_iter(), count);
         }
+        recorder.history().state().totals.runtimes = runtimes;
         recorder.commit(&books, map_bytes);
     }
 
     fn series_of(&mut self, identity: &Identity) -> u32 {
-        fn name(comm: &Comm) -> std::borrow::Cow<'_, str> {
-            String::from_utf8_lossy(comm.split(|&byte| byte == 0).next().unwrap_or_default())
-        }
         let executable = identity.executable.as_deref().map(|it| it.to_string_lossy());
         let user = self.users.entry(identity.uid).or_insert_with(|| user_name(identity.uid));
         let cgroup = identity.cgroup.as_deref();
         self.recorder.series(&Labels::join([
-            (key::PROCESS, &*name(&identity.process_name)),
+            (key::PROCESS, &*comm_text(&identity.process_name)),
             (key::EXECUTABLE, &executable.unwrap_or_default()),
-            (key::THREAD, &name(&identity.thread_name)),
+            (key::THREAD, &comm_text(&identity.thread_name)),
             (key::USER, user),
             (key::CONTAINER, cgroup.and_then(|it| it.container()).unwrap_or_default()),
             (key::UNIT, cgroup.and_then(|it| it.units().last()).unwrap_or_default()),

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::{Window, placement};
 use crate::aggregate::Books;
+use crate::runtimes::Report;
 use crate::{clock, lock};
 
 /// A window, with what it adds to its segment's series and code.
@@ -54,6 +55,7 @@ pub struct Totals {
     pub books: Books,
     pub map_bytes: u64,
     pub disk_bytes: u64,
+    pub runtimes: Vec<Report>,
     /// Why the last window could not be written.
     pub(super) write_failure: Option<String>,
 }

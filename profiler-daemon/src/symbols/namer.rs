@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
 use profiler_common::frame::{FileId, Frame, Place};
+use profiler_common::managed::Word;
 
 use super::debug_files::{self, DebugSources};
 use super::names::{Answer, Description, Named, Names, Question};
@@ -58,10 +59,12 @@ impl Namer {
         self.unreadable.retain(|file| binaries.contains_key(file));
     }
 
-    /// The location of each frame. New ones are added to the dictionary.
+    /// The location of each frame. New ones are added to the dictionary. `named` are those of the
+    /// frames of runtimes.
     pub fn locate(
         &mut self,
         frames: &[Frame],
+        named: &[u32],
         binaries: &Binaries,
         dictionary: &mut DictionaryBuilder,
     ) -> Vec<u32> {
@@ -72,6 +75,9 @@ impl Namer {
         };
         let mut new = HashSet::default();
         let known = frames.iter().map(|&frame| {
+            if let Word::Named(number) = Word::of(frame) {
+                return named[number as usize];
+            }
             self.locations.get(key(frame).0).unwrap_or_else(|| {
                 new.insert(key(frame));
                 UNNAMED
@@ -88,7 +94,7 @@ impl Namer {
                     self.name_in_file(group, binaries.get(&file).map(AsRef::as_ref), dictionary)
                 }
                 Place::Kernel(_) => self.name_in_kernel(group, &mut movable, dictionary),
-                Place::Anonymous(_) => {
+                Place::Anonymous(_) | Place::Runtime => {
                     let add =
                         || dictionary.named(Location::bare(LocationKind::Jit), "[anonymous code]");
                     self.locations.get_or_insert_with(group[0].0, add);

@@ -46,7 +46,7 @@ impl UnwindCache {
     }
 
     /// Adds an entry, in place of any with the same key.
-    pub fn publish(&mut self, key: u64, count: u32, words: &[u64]) {
+    pub fn publish(&mut self, key: u64, count: u64, words: &[u64]) {
         let len = ENTRY_HEADER_WORDS + words.len() as u32;
         while self.used + len > CHUNK_WORDS {
             if words.len() > Self::MAX_WORDS || !self.move_to_next_chunk(len) {
@@ -54,7 +54,7 @@ impl UnwindCache {
             }
         }
         let slots = &self.chunks.words(self.chunk)[self.used as usize..];
-        for (slot, &word) in slots.iter().zip([key, count.into()].iter().chain(words)) {
+        for (slot, &word) in slots.iter().zip([key, count].iter().chain(words)) {
             slot.store(word, Ordering::Relaxed);
         }
         let entry = self.chunk as u32 * CHUNK_WORDS + self.used;
@@ -127,7 +127,7 @@ mod tests {
             rows.insert(0, 7);
             let block = Block::encode(rows.iter().map(|(&offset, &rule)| (offset, Rule(rule))));
             let mut cache = UnwindCache::new(Chunks::private(2).unwrap());
-            cache.publish(block_key(frame(3, 0)), block.rows, &block.words);
+            cache.publish(block_key(frame(3, 0)), block.rows.into(), &block.words);
             for offset in offsets.into_iter().chain(rows.keys().copied()) {
                 let expected = rows.range(..=offset).next_back().map(|(_, &rule)| Rule(rule));
                 prop_assert_eq!(cache.rule(frame(3, offset)), expected);
@@ -142,7 +142,7 @@ mod tests {
         for number in 0..2000 {
             let rows = (0..400).map(|row| (row, Rule(u64::from(number) << 16 | u64::from(row))));
             let block = Block::encode(rows);
-            cache.publish(block_key(frame(number, 0)), block.rows, &block.words);
+            cache.publish(block_key(frame(number, 0)), block.rows.into(), &block.words);
         }
         let found: Vec<_> =
             (0..2000).filter_map(|it| Some((it, cache.rule(frame(it, 9))?))).collect();

@@ -3,8 +3,9 @@
 use std::ops;
 
 use foldhash::HashMap;
-use profiler_common::cache::Range;
+use profiler_common::cache::{HAS_WALKER, Range};
 use profiler_common::frame::{FileId, Frame, Place};
+use profiler_common::managed::Walker;
 
 use super::UnwindCache;
 use crate::clock::{self, MILLISECOND, SECOND};
@@ -25,6 +26,7 @@ pub struct Stale {
 struct Process {
     image: ImageRef,
     ranges: Vec<Range>,
+    walker: Option<Walker>,
     last_sampled: u64,
     /// Whether code was replaced after it was installed. The loader overlaps mappings before that.
     has_swapped: bool,
@@ -44,11 +46,12 @@ fn file_of(range: &Range) -> Option<FileId> {
 }
 
 impl Installed {
-    /// Publishes those of a process's mappings whose files are open.
+    /// Publishes those of a process's mappings whose files are open, and its runtime's walker.
     pub fn install(
         &mut self,
         image: &ImageRef,
         pid: u32,
+        walker: Option<Walker>,
         files: &mut Files,
         cache: &mut UnwindCache,
     ) {
@@ -62,14 +65,20 @@ impl Installed {
             Some(file) => files.known(file, mapping, pid).map(|id| mapping.range(Some(id))),
             None => Some(mapping.range(None)),
         });
-        let ranges: Vec<Range> = ranges.take(UnwindCache::MAX_WORDS / 3).collect();
-        let is_current = self.processes.get(&key).is_some_and(|it| it.ranges == ranges);
+        let ranges: Vec<Range> =
+            ranges.take((UnwindCache::MAX_WORDS - Walker::WORDS) / 3).collect();
+        let is_current =
+            self.processes.get(&key).is_some_and(|it| it.ranges == ranges && it.walker == walker);
         if !(ranges.is_empty() || is_current && cache.contains(key)) {
             cache.share();
-            cache.publish(key, ranges.len() as u32, bytemuck::cast_slice(&ranges));
+            let words =
+                [bytemuck::cast_slice(&ranges), bytemuck::cast_slice(walker.as_slice())].concat();
+            cache.publish(key, ranges.len() as u64 | walker.map_or(0, |_| HAS_WALKER), &words);
             let last_sampled = clock::monotonic();
-            self.processes
-                .insert(key, Process { image: image.clone(), ranges, last_sampled, has_swapped });
+            self.processes.insert(
+                key,
+                Process { image: image.clone(), ranges, walker, last_sampled, has_swapped },
+            );
         }
     }
 

@@ -1,7 +1,6 @@
 //! Finishing the walks that the kernel could not, and filling its cache so that it can next time.
 
 mod cache;
-mod finisher;
 mod full_rule;
 mod installed;
 mod rules;
@@ -10,8 +9,8 @@ pub mod tables;
 mod walk;
 
 pub use cache::UnwindCache;
-pub use finisher::{Finished, Finisher};
 pub use full_rule::FullRule;
 pub use installed::{Installed, Stale};
+pub use rules::{DEADLINE, Rules};
 pub use stack_copy::StackCopy;
 pub use walk::{Lookup, Progress, Source, Walk};

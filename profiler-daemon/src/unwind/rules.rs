@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use profiler_common::cache::{BLOCK_BYTES, block_key};
 use profiler_common::frame::{FileId, FileOffset, Frame, Place};
 use profiler_common::record::Ending;
 use profiler_common::rule::{Kind, Rule};
 
-use super::tables::{Answer, Block, Question, Tables};
+use super::tables::{Answer, Block, Exports, Question, Sought, Tables};
 use super::{FullRule, Lookup, UnwindCache};
 use crate::clock::SECOND;
 use crate::process::Binaries;
@@ -27,9 +28,16 @@ const FILL_BYTES: u64 = 4 * BLOCK_BYTES as u64;
 const MAX_FULL_RULES: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Sort {
+    Block,
+    FullRule,
+    Exports,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Want {
     file: FileId,
-    is_full_rule: bool,
+    sort: Sort,
     offset: u32,
 }
 
@@ -43,10 +51,17 @@ pub struct Rules {
     queued: Vec<Want>,
     unreadable: HashSet<FileId>,
     costly: HashSet<FileId>,
+    sought: Vec<Sought>,
+    exports: HashMap<FileId, Option<Rc<Exports>>>,
 }
 
 impl Rules {
-    pub fn new(cache: UnwindCache, program: PathBuf, poller: Arc<OwnedFd>) -> Self {
+    pub fn new(
+        cache: UnwindCache,
+        program: PathBuf,
+        poller: Arc<OwnedFd>,
+        sought: Vec<Sought>,
+    ) -> Self {
         Self {
             cache,
             worker: Client::new(program, DEADLINE, Some(poller)),
@@ -55,6 +70,8 @@ impl Rules {
             queued: Vec::new(),
             unreadable: HashSet::default(),
             costly: HashSet::default(),
+            sought,
+            exports: HashMap::default(),
         }
     }
 
@@ -73,10 +90,10 @@ impl Rules {
             matches!(frame.place(), Place::File(file, _) if self.costly.contains(&file));
         for block in (first..first + FILL_BYTES).step_by(BLOCK_BYTES as usize) {
             if !is_costly && block != block_key(frame) && !self.cache.contains(block) {
-                self.want::<()>(Frame(block), false);
+                self.want::<()>(Frame(block), Sort::Block);
             }
         }
-        self.want(Frame(block_key(frame)), false)
+        self.want(Frame(block_key(frame)), Sort::Block)
     }
 
     pub fn full_rule(&mut self, frame: Frame) -> Lookup<&FullRule> {
@@ -84,18 +101,26 @@ impl Rules {
             frame.0 - first.0 < rule.as_ref().map_or(1, |rule| rule.offsets.len() as u64)
         };
         let Some((&first, _)) = self.full_rules.range(..=frame).next_back().filter(covers) else {
-            return self.want(frame, true);
+            return self.want(frame, Sort::FullRule);
         };
         self.full_rules[&first]
             .as_ref()
             .map_or(Lookup::Fails(Ending::UNSUPPORTED_RULE), Lookup::Found)
     }
 
-    fn want<T>(&mut self, frame: Frame, is_full_rule: bool) -> Lookup<T> {
+    /// It fails for a file that has nothing that is sought.
+    pub fn exports(&mut self, file: FileId) -> Lookup<Rc<Exports>> {
+        match self.exports.get(&file) {
+            Some(exports) => exports.clone().map_or(Lookup::Fails(Ending::WHOLE), Lookup::Found),
+            None => self.want(Frame::in_file(file, FileOffset(0)), Sort::Exports),
+        }
+    }
+
+    fn want<T>(&mut self, frame: Frame, sort: Sort) -> Lookup<T> {
         let Place::File(file, FileOffset(offset)) = frame.place() else {
             return Lookup::Fails(Ending::UNSUPPORTED_RULE);
         };
-        let want = Want { file, is_full_rule, offset };
+        let want = Want { file, sort, offset };
         if self.wanted.insert(want) {
             self.queued.push(want);
         }
@@ -111,10 +136,16 @@ impl Rules {
         {
             let count = self.queued.iter().rev().take_while(|it| it.file == file).count();
             let wants = self.queued.split_off(self.queued.len() - count.min(MAX_PER_QUESTION));
-            let offsets = |full| {
-                wants.iter().filter(|it| it.is_full_rule == full).map(|it| it.offset).collect()
+            let offsets =
+                |sort| wants.iter().filter(|it| it.sort == sort).map(|it| it.offset).collect();
+            let question = Question {
+                blocks: offsets(Sort::Block),
+                full_rules: offsets(Sort::FullRule),
+                sought: wants
+                    .iter()
+                    .any(|it| it.sort == Sort::Exports)
+                    .then(|| self.sought.clone()),
             };
-            let question = Question { blocks: offsets(false), full_rules: offsets(true) };
             match binaries.get(&file) {
                 Some(binary) if binary.content.is_some() && !self.unreadable.contains(&file) => {
                     self.worker.ask(binary, question, &[]);
@@ -161,15 +192,24 @@ impl Rules {
             if block.words.len() > UnwindCache::MAX_WORDS {
                 block = Block::encode([(0, Rule::of(Kind::COMPLEX))]);
             }
-            if self.wanted.remove(&Want { file, is_full_rule: false, offset }) {
-                self.cache.publish(frame(offset).0, block.rows.min(BLOCK_BYTES), &block.words);
+            if self.wanted.remove(&Want { file, sort: Sort::Block, offset }) {
+                self.cache.publish(
+                    frame(offset).0,
+                    block.rows.min(BLOCK_BYTES).into(),
+                    &block.words,
+                );
             }
+        }
+        if let Some(exports) = answer.exports
+            && self.wanted.remove(&Want { file, sort: Sort::Exports, offset: 0 })
+        {
+            self.exports.insert(file, exports.map(Rc::new));
         }
         if self.full_rules.len() > MAX_FULL_RULES && !answer.full_rules.is_empty() {
             self.full_rules.clear();
         }
         for (offset, rule) in answer.full_rules {
-            if self.wanted.remove(&Want { file, is_full_rule: true, offset }) {
+            if self.wanted.remove(&Want { file, sort: Sort::FullRule, offset }) {
                 let rule = rule.filter(|rule| rule.offsets.contains(&offset));
                 self.full_rules
                     .insert(frame(rule.as_ref().map_or(offset, |it| it.offsets.start)), rule);
@@ -185,6 +225,7 @@ impl Rules {
     /// Lets go of every file that is no longer among `binaries`.
     pub fn retain(&mut self, binaries: &Binaries) {
         self.worker.forget(|file| !binaries.contains_key(&file));
+        self.exports.retain(|file, _| binaries.contains_key(file));
         self.costly.retain(|file| binaries.contains_key(file));
         self.unreadable.retain(|file| binaries.contains_key(file));
     }

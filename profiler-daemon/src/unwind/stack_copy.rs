@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use profiler_common::record::{Miss, Piece};
+use profiler_common::record::{Ending, Miss, Piece};
 use profiler_common::step::Stack;
 
 pub struct StackCopy<'a> {
@@ -13,7 +13,7 @@ pub struct StackCopy<'a> {
     /// The piece of the last read, which the next is mostly in too.
     current: usize,
     /// Whether a read has failed for lying outside the copy.
-    pub(super) was_too_short: bool,
+    was_too_short: bool,
 }
 
 impl<'a> StackCopy<'a> {
@@ -24,6 +24,15 @@ impl<'a> StackCopy<'a> {
             left_out: miss.copy_pauses..miss.copy_resumes,
             current: 0,
             was_too_short: false,
+        }
+    }
+
+    /// Tells a stack that could not be read from one that was not copied.
+    pub fn explain(&self, ending: Ending) -> Ending {
+        if ending == Ending::STACK_UNREADABLE && self.was_too_short {
+            Ending::BEYOND_COPY
+        } else {
+            ending
         }
     }
 

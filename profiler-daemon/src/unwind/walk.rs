@@ -3,7 +3,8 @@
 use profiler_common::arch::{DWARF_FP, DWARF_RETURN_ADDRESS, DWARF_SP};
 use profiler_common::cache::Range;
 use profiler_common::frame::{Frame, Place};
-use profiler_common::record::{Ending, MAX_USER_FRAMES, Miss};
+use profiler_common::managed::Word;
+use profiler_common::record::{Ending, MAX_USER_FRAMES, MAX_USER_WORDS, Miss};
 use profiler_common::rule::{Kind, Rule};
 use profiler_common::step::Cursor;
 
@@ -24,11 +25,18 @@ pub trait Source {
     fn range(&mut self, address: u64, is_sure: bool) -> Lookup<Range>;
     fn rule(&mut self, frame: Frame) -> Lookup<Rule>;
     fn full_rule(&mut self, frame: Frame) -> Lookup<&FullRule>;
+
+    /// Whether only the process's runtime can step over a frame.
+    fn is_managed(&self, _frame: Frame) -> bool {
+        false
+    }
 }
 
 pub enum Progress {
     Done(Ending),
     Waiting,
+    /// The cursor is at a frame for which [`Source::is_managed`].
+    InRuntime,
 }
 
 macro_rules! found {
@@ -55,9 +63,7 @@ impl Walk {
         loop {
             match self.step(source, stack, &mut range) {
                 Ok(()) => {}
-                Err(Progress::Done(Ending::STACK_UNREADABLE)) if stack.was_too_short => {
-                    return Progress::Done(Ending::BEYOND_COPY);
-                }
+                Err(Progress::Done(ending)) => return Progress::Done(stack.explain(ending)),
                 Err(progress) => return progress,
             }
         }
@@ -70,7 +76,13 @@ impl Walk {
         stack: &mut StackCopy,
         range: &mut Range,
     ) -> Result<(), Progress> {
-        if self.frames.len() - self.kernel_frames >= MAX_USER_FRAMES {
+        // Notes come before a stack's native frames only where those need their addresses.
+        let words = &self.frames[self.kernel_frames..];
+        let has_addresses = words.first().is_some_and(|it| it.place() == Place::Runtime);
+        if words.len() >= MAX_USER_FRAMES
+            && (words.len() >= MAX_USER_WORDS
+                || words.iter().all(|it| it.place() != Place::Runtime))
+        {
             return Err(Progress::Done(Ending::TOO_DEEP));
         }
         let cursor = self.miss.cursor;
@@ -83,6 +95,9 @@ impl Walk {
             self.frames.push(frame);
             return Err(Progress::Done(Ending::NOT_64_BIT));
         }
+        if source.is_managed(frame) {
+            return Err(Progress::InRuntime);
+        }
         let rule = match frame.place() {
             Place::File(..) => found!(source.rule(frame)),
             _ => Rule::of(Kind::UNDESCRIBED),
@@ -92,6 +107,7 @@ impl Walk {
             _ => self.miss.cursor.step(rule, stack).map_err(Progress::Done),
         };
         if !matches!(outcome, Err(Progress::Waiting)) {
+            self.frames.extend(has_addresses.then(|| Word::stack_address(cursor.sp)));
             self.frames.push(cursor.reported(frame, rule));
         }
         outcome
@@ -125,9 +141,10 @@ impl Walk {
 
     /// Recovers every register of the current frame, by going over the frames below it again.
     fn replay(&self, source: &mut impl Source, stack: &mut StackCopy) -> Result<Known, Progress> {
-        let below = &self.frames[self.kernel_frames..];
+        let below =
+            self.frames[self.kernel_frames..].iter().filter(|it| it.place() != Place::Runtime);
         // Ask for all of their rules at once.
-        let pending = below.iter().filter(|&&it| matches!(source.full_rule(it), Lookup::Pending));
+        let pending = below.clone().filter(|&&it| matches!(source.full_rule(it), Lookup::Pending));
         if pending.count() != 0 {
             return Err(Progress::Waiting);
         }

@@ -193,6 +193,16 @@ impl Cfi {
         before.and_then(|entry| self.sections(elf).parse(entry)).map_or(0, |fde| fde.end_address())
     }
 
+    /// The longest stretch between two entries.
+    pub(super) fn longest_gap(&self, elf: &Elf) -> Range<u64> {
+        let pairs = itertools::Itertools::tuple_windows(self.entries_from(elf, 0));
+        let farthest =
+            pairs.max_by_key(|(one, next): &(Entry, Entry)| next.start.wrapping_sub(one.start));
+        let gap = farthest
+            .and_then(|(one, next)| Some(self.sections(elf).parse(one)?.end_address()..next.start));
+        gap.unwrap_or_default()
+    }
+
     pub(super) fn full_row(&self, elf: &Elf, address: ElfAddress) -> Option<FullRow> {
         let mut sections = self.sections(elf);
         let (entry, fde) = self.entry_at(elf, &mut sections, address.0)?;

@@ -157,6 +157,11 @@ fn follow(
     Some(found)
 }
 
+/// As [`infer`], which tries the first instruction as an entry in any case.
+pub fn infer_generated(code: &[u8], start: u64, _is_entry: bool) -> Rows {
+    infer(code, start)
+}
+
 /// Rows for all of `code`. Where nothing can be told, the frame pointer is all there is to go by.
 pub fn infer(code: &[u8], start: u64) -> Rows {
     let words: Vec<u32> = code.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it)).collect();

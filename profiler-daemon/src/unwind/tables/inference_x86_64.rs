@@ -105,6 +105,7 @@ fn effect(it: &Instruction, factory: &mut iced_x86::InstructionInfoFactory) -> E
         (Mnemonic::Lea, Some(RSP), _) => displaced(1, RSP)
             .map(|it| Effect::Grow(it.wrapping_neg()))
             .or(displaced(1, RBP).map(Effect::SpFromFp)),
+        (Mnemonic::Lea, Some(RBP), _) => displaced(1, RSP).map(Effect::FpFromSp),
         (Mnemonic::Mov, Some(RBP), Some(RSP)) => Some(Effect::FpFromSp(0)),
         (Mnemonic::Mov, Some(RSP), Some(RBP)) => Some(Effect::SpFromFp(0)),
         (Mnemonic::Mov, None, Some(RBP)) => displaced(0, RSP).map(Effect::SaveFp),
@@ -192,7 +193,7 @@ impl Layout {
             Effect::RestoreFp(above) if self.slot(above) == Some(self.fp_slot) => {
                 (self.fp, self.fp_slot) = (None, 0)
             }
-            Effect::FpFromSp(offset) => self.fp = shifted(self.sp, -offset),
+            Effect::FpFromSp(offset) => self.fp = shifted(self.sp, offset.checked_neg()?),
             Effect::SpFromFp(offset) => self.sp = shifted(self.fp, offset.checked_neg()?),
             // Only code with no caller may drop the caller's frame pointer.
             Effect::ZeroFp if self.fp_slot == 0 => return Some(ROOT),
@@ -329,9 +330,14 @@ impl Flow {
 
 /// Rows for all of `code`. Where nothing can be told, the frame pointer is all there is to go by.
 pub fn infer(code: &[u8], start: u64) -> Rows {
+    infer_generated(code, start, false)
+}
+
+/// As [`infer`]. `is_entry` if the code is known to be called at its start.
+pub fn infer_generated(code: &[u8], start: u64, is_entry: bool) -> Rows {
     let mut flow = Flow::new(code, start);
     flow.carry_backwards();
-    for index in flow.entries() {
+    for index in flow.entries().into_iter().chain((is_entry && !code.is_empty()).then_some(0)) {
         flow.layouts[index].get_or_insert(ENTRY);
     }
     for index in 0..flow.steps.len() {

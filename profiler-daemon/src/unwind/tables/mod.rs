@@ -3,6 +3,7 @@
 mod block;
 pub mod cfi;
 mod compact;
+mod exports;
 mod gaps;
 pub mod go;
 #[cfg_attr(target_arch = "x86_64", path = "inference_x86_64.rs")]
@@ -15,6 +16,8 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 
 pub use block::Block;
+pub use exports::{Exports, Sought};
+pub use inference::infer_generated;
 use profiler_common::cache::BLOCK_BYTES;
 use profiler_common::frame::FileOffset;
 use profiler_common::rule::{Kind, Rule};
@@ -34,12 +37,15 @@ type Rows = Vec<(u64, Rule)>;
 pub struct Question {
     pub blocks: Vec<u32>,
     pub full_rules: Vec<u32>,
+    pub sought: Option<Vec<Sought>>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Answer {
     pub blocks: Vec<(u32, Block)>,
     pub full_rules: Vec<(u32, Option<FullRule>)>,
+    /// If anything was sought, what was found.
+    pub exports: Option<Option<Exports>>,
     /// Whether the file's rules are inferred from its code, which is too slow to do ahead of need.
     pub is_costly: bool,
 }
@@ -54,6 +60,7 @@ impl Answer {
                 .map(|it| (it, Block::encode([(0, rule)])))
                 .collect(),
             full_rules: question.full_rules.into_iter().map(|it| (it, None)).collect(),
+            exports: question.sought.map(|_| None),
             is_costly: false,
         }
     }
@@ -83,6 +90,7 @@ impl Service for Tables {
                 .into_iter()
                 .map(|it| (it, self.full_rule(it)))
                 .collect(),
+            exports: question.sought.map(|it| Exports::read(&self.elf, &self.cfi, &it)),
             is_costly: self.go.is_none() && self.cfi.is_scant(&self.elf),
         }
     }

@@ -11,13 +11,16 @@ use profiler_common::frame::Frame;
 use profiler_common::record::{Ending, Miss, Piece, Sample};
 use profiler_common::rule::Rule;
 
-use super::rules::{self, Rules};
-use super::{FullRule, Installed, Lookup, Progress, Source, StackCopy, UnwindCache, Walk};
+use super::probe::probe;
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::process::{Files, ImageRef, Requester, Tracker, Waker};
+use crate::runtimes::{self, Runtimes, Segment};
+use crate::unwind::{
+    self, FullRule, Installed, Lookup, Progress, Rules, Source, StackCopy, UnwindCache, Walk,
+};
 
 /// Long enough for a miss to outlast a worker that is stuck on someone else's file.
-const PATIENCE: u64 = rules::DEADLINE + 2 * SECOND;
+const PATIENCE: u64 = unwind::DEADLINE + 2 * SECOND;
 /// How often waiting misses are tried again with no news, to find what has timed out.
 const RETRY: u64 = 200 * MILLISECOND;
 /// At a process's first miss this many of its files are opened, in case it is about to go.
@@ -30,13 +33,16 @@ pub struct Finished<'a> {
     pub sample: &'a Sample,
     pub frames: &'a [Frame],
     pub image: &'a ImageRef,
+    pub runtimes: &'a mut Runtimes,
 }
 
 struct Waiting {
     sample: Sample,
     walk: Walk,
-    stack: Vec<Piece>,
+    stack: Arc<[Piece]>,
     image: ImageRef,
+    /// Of the segment that the process's runtime is walking.
+    ticket: Option<u64>,
     deadline: u64,
 }
 
@@ -44,7 +50,9 @@ pub struct Finisher {
     pub tracker: Tracker,
     pub files: Files,
     pub installed: Installed,
+    pub runtimes: Runtimes,
     rules: Rules,
+    last_ticket: u64,
     /// Reused, so that a miss which need not wait allocates nothing.
     walk: Walk,
     waiting: Vec<Waiting>,
@@ -63,6 +71,8 @@ struct Context<'a> {
     tracker: &'a mut Tracker,
     files: &'a mut Files,
     rules: &'a mut Rules,
+    runtimes: &'a mut Runtimes,
+    has_runtime: bool,
 }
 
 impl Source for Context<'_> {
@@ -93,11 +103,29 @@ impl Source for Context<'_> {
     fn full_rule(&mut self, frame: Frame) -> Lookup<&FullRule> {
         self.rules.full_rule(frame)
     }
+
+    #[inline]
+    fn is_managed(&self, frame: Frame) -> bool {
+        self.has_runtime
+            && self.runtimes.of(self.sample.process_key).is_some_and(|it| it.steps(frame))
+    }
 }
 
 impl Context<'_> {
     fn advance(&mut self, walk: &mut Walk, stack: &[&Piece]) -> Progress {
-        let progress = walk.advance(self, &mut StackCopy::new(&walk.miss, stack));
+        if self.image.borrow().is_partial {
+            self.tracker.load(self.image, self.sample, self.process_stack);
+        }
+        let is_probed = !self.image.borrow().is_loading
+            && probe(self.sample, self.image, self.files, self.rules, self.runtimes);
+        self.has_runtime = self.runtimes.of(self.sample.process_key).is_some();
+        if self.has_runtime {
+            self.runtimes.publish_program(self.sample, &mut self.rules.cache);
+        }
+        let progress = match is_probed {
+            true => walk.advance(self, &mut StackCopy::new(&walk.miss, stack)),
+            false => Progress::Waiting,
+        };
         if matches!(progress, Progress::Waiting) {
             let (image, sample) = (self.image.borrow(), self.sample);
             if self.files.has_queued() {
@@ -120,11 +148,33 @@ fn report(
     walk: &Walk,
     image: &ImageRef,
     ending: Ending,
+    runtimes: &mut Runtimes,
     done: &mut impl FnMut(Finished),
 ) {
     sample.ending = ending;
     sample.chain_steps = walk.miss.cursor.chain_steps as u16;
-    done(Finished { sample: &sample, frames: &walk.frames, image });
+    done(Finished { sample: &sample, frames: &walk.frames, image, runtimes });
+}
+
+impl Waiting {
+    fn hand_over(&mut self, runtimes: &mut Runtimes, last_ticket: &mut u64) {
+        *last_ticket += 1;
+        self.ticket = Some(*last_ticket);
+        let (miss, stack) = (self.walk.miss, self.stack.clone());
+        let segment =
+            Segment { ticket: *last_ticket, miss, stack, frames: Vec::new(), ending: None };
+        runtimes.walk(self.sample.process_key, segment);
+    }
+
+    /// Takes in its segment. Gives nothing if the walk can go on.
+    fn take_back(&mut self, runtimes: &mut Runtimes) -> Option<Progress> {
+        let Some(segment) = runtimes.walked.remove(&self.ticket?) else {
+            return Some(Progress::Waiting);
+        };
+        (self.ticket, self.walk.miss) = (None, segment.miss);
+        self.walk.frames.extend(segment.frames);
+        segment.ending.map(Progress::Done)
+    }
 }
 
 impl Finisher {
@@ -138,9 +188,11 @@ impl Finisher {
     ) -> Self {
         Self {
             tracker: Tracker::new(waker.clone()),
-            files: Files::new(waker),
+            files: Files::new(waker.clone()),
+            runtimes: Runtimes::new(waker),
+            last_ticket: 0,
             installed: Installed::default(),
-            rules: Rules::new(cache, program, poller),
+            rules: Rules::new(cache, program, poller, runtimes::sought()),
             walk: Walk { miss: Miss::zeroed(), frames: Vec::new(), kernel_frames: 0 },
             waiting: Vec::new(),
             next_retry: 0,
@@ -164,28 +216,37 @@ impl Finisher {
         let walk = &mut self.walk;
         (walk.miss, walk.kernel_frames) = (*miss, sample.kernel_frames.into());
         frames.clone_into(&mut walk.frames);
-        let (tracker, files, rules) = (&mut self.tracker, &mut self.files, &mut self.rules);
-        let process_stack = miss.cursor.process_stack;
-        match (Context { sample, process_stack, image: &image, tracker, files, rules })
-            .advance(walk, stack)
+        let Self { tracker, files, rules, runtimes, .. } = self;
+        let (process_stack, has_runtime) = (miss.cursor.process_stack, false);
+        match (Context {
+            sample,
+            process_stack,
+            image: &image,
+            tracker,
+            files,
+            rules,
+            runtimes,
+            has_runtime,
+        })
+        .advance(walk, stack)
         {
-            Progress::Done(ending) => report(*sample, walk, &image, ending, done),
-            Progress::Waiting if self.waiting_bytes > self.max_waiting_bytes => {
-                report(*sample, walk, &image, Ending::OVERLOADED, done);
+            Progress::Done(ending) => report(*sample, walk, &image, ending, runtimes, done),
+            _ if self.waiting_bytes > self.max_waiting_bytes => {
+                report(*sample, walk, &image, Ending::OVERLOADED, runtimes, done);
             }
-            Progress::Waiting => {
+            progress => {
                 if self.waiting.is_empty() {
                     self.next_retry = clock::monotonic() + RETRY;
                 }
                 self.waiting_bytes += stack.len() * size_of::<Piece>() + size_of::<Waiting>();
                 let (walk, deadline) = (walk.clone(), clock::monotonic() + PATIENCE);
-                self.waiting.push(Waiting {
-                    sample: *sample,
-                    walk,
-                    stack: stack.iter().map(|&&piece| piece).collect(),
-                    image,
-                    deadline,
-                });
+                let stack = stack.iter().map(|&&piece| piece).collect();
+                let mut waiting =
+                    Waiting { sample: *sample, walk, stack, image, ticket: None, deadline };
+                if matches!(progress, Progress::InRuntime) {
+                    waiting.hand_over(runtimes, &mut self.last_ticket);
+                }
+                self.waiting.push(waiting);
             }
         }
     }
@@ -194,6 +255,9 @@ impl Finisher {
     pub fn make_progress(&mut self, done: &mut impl FnMut(Finished)) {
         let mut has_news = self.tracker.receive() | self.files.receive();
         has_news |= self.rules.receive(self.files.binaries());
+        has_news |= self.runtimes.receive(&mut self.rules.cache);
+        self.missed
+            .extend(self.runtimes.changed.drain(..).map(|(key, image, pid)| (key, (image, pid))));
         has_news |= !self.waiting.is_empty() && self.next_retry <= clock::monotonic();
         loop {
             if has_news {
@@ -204,7 +268,9 @@ impl Finisher {
                 break;
             }
         }
-        if self.waiting.is_empty() {
+        self.runtimes.start_jobs();
+        // A walk that is with its runtime needs no file, and one may always be.
+        if self.waiting.iter().all(|it| it.ticket.is_some()) {
             self.install_mappings();
         }
     }
@@ -212,27 +278,49 @@ impl Finisher {
     fn retry_waiting(&mut self, done: &mut impl FnMut(Finished)) {
         let now = clock::monotonic();
         self.next_retry = now + RETRY;
-        let (tracker, files, rules) = (&mut self.tracker, &mut self.files, &mut self.rules);
-        self.waiting.retain_mut(|Waiting { sample, walk, stack, image, deadline }| {
-            let process_stack = walk.miss.cursor.process_stack;
-            let mut context = Context { sample, process_stack, image, tracker, files, rules };
-            let ending = match context.advance(walk, &stack.iter().collect::<Vec<_>>()) {
+        let Self { tracker, files, rules, runtimes, .. } = self;
+        self.waiting.retain_mut(|waiting| {
+            let progress = waiting.take_back(runtimes).unwrap_or_else(|| {
+                let Waiting { sample, walk, stack, image, .. } = waiting;
+                let (process_stack, has_runtime) = (walk.miss.cursor.process_stack, false);
+                Context {
+                    sample,
+                    process_stack,
+                    image,
+                    tracker,
+                    files,
+                    rules,
+                    runtimes,
+                    has_runtime,
+                }
+                .advance(walk, &stack.iter().collect::<Vec<_>>())
+            });
+            let ending = match progress {
                 Progress::Done(ending) => ending,
-                Progress::Waiting if *deadline <= now => Ending::TIMED_OUT,
+                _ if waiting.deadline <= now => Ending::TIMED_OUT,
                 Progress::Waiting => return true,
+                Progress::InRuntime => {
+                    waiting.hand_over(runtimes, &mut self.last_ticket);
+                    return true;
+                }
             };
-            self.waiting_bytes -= size_of_val(&**stack) + size_of::<Waiting>();
-            report(*sample, walk, image, ending, done);
+            self.waiting_bytes -= size_of_val(&*waiting.stack) + size_of::<Waiting>();
+            report(waiting.sample, &waiting.walk, &waiting.image, ending, runtimes, done);
             false
         });
+        runtimes.walked.clear();
         self.waiting.shrink_to(2 * self.waiting.len() + 16);
     }
 
     /// Gives the kernel the mappings of the processes that have missed and are still running.
     fn install_mappings(&mut self) {
-        for (_, (image, pid)) in self.missed.drain() {
-            if !image.borrow().has_ended {
-                self.installed.install(&image, pid, &mut self.files, &mut self.rules.cache);
+        for (key, (image, pid)) in self.missed.drain() {
+            let process = self.runtimes.of(key);
+            if process.is_some_and(|it| it.is_starting()) {
+                self.rules.cache.unpublish(key);
+            } else if !image.borrow().has_ended {
+                let walker = process.and_then(|it| it.walker()).copied();
+                self.installed.install(&image, pid, walker, &mut self.files, &mut self.rules.cache);
             }
         }
     }
@@ -251,14 +339,21 @@ impl Finisher {
         self.rules.cache.bytes()
     }
 
-    /// Whether a miss of this generation is still unfinished.
+    /// Whether a miss of this generation is still unfinished, or a name still to come.
     pub fn waits_for(&self, generation: u32) -> bool {
         self.waiting.iter().any(|it| it.sample.generation == generation)
+            || self.runtimes.waits_for(generation)
     }
 
     /// When something must be given up if nothing has arrived.
     pub fn due(&self) -> Option<u64> {
-        self.waiting.first().map(|_| self.next_retry).into_iter().chain(self.rules.due()).min()
+        self.waiting
+            .first()
+            .map(|_| self.next_retry)
+            .into_iter()
+            .chain(self.rules.due())
+            .chain(self.runtimes.due())
+            .min()
     }
 
     /// Does the upkeep that is due at the end of each generation.
@@ -269,11 +364,13 @@ impl Finisher {
             |mut files: &mut dyn Iterator<Item = _>| (&mut files).any(|it| rewritten.contains(&it));
         self.installed.remove_if(&mut self.rules.cache, |files| crowded || uses_rewritten(files));
         self.tracker.forget_unmapped_files();
+        self.runtimes.turn_over();
     }
 
     /// Closes the files that no generation from `oldest_open` on needs.
     pub fn release_files(&mut self, oldest_open: u32, now: u64) {
         self.files.release_idle(oldest_open, now);
         self.rules.retain(self.files.binaries());
+        self.runtimes.release(oldest_open, now);
     }
 }

@@ -1,0 +1,137 @@
+//! A batch of work on one process's memory, done where blocking holds up nothing else.
+
+use std::sync::Arc;
+
+use profiler_common::cache::Range;
+use profiler_common::frame::Frame;
+use profiler_common::managed::{Code, Note, NoteKind, Target, Walker};
+use profiler_common::record::{Ending, MAX_USER_WORDS, Miss, Piece};
+use profiler_common::rule::{Kind, Rule};
+use profiler_common::step::Stack;
+
+use super::names::Promise;
+use super::{Memory, News, Refusal, Runtime, Sighting, Subject};
+use crate::unwind::StackCopy;
+
+/// The part of a walk that leads over a runtime's frames to the next native one.
+pub struct Segment {
+    pub ticket: u64,
+    /// Its cursor moves on.
+    pub miss: Miss,
+    pub stack: Arc<[Piece]>,
+    /// Those that it has passed, with their notes.
+    pub frames: Vec<Frame>,
+    pub ending: Option<Ending>,
+}
+
+pub(super) struct Job {
+    pub process_key: u64,
+    pub began: u64,
+    pub runtime: Box<dyn Runtime>,
+    pub subject: Subject,
+    /// With none, it attaches first.
+    pub walker: Option<Walker>,
+    pub refusal: Option<Refusal>,
+    /// Its mappings, lowest first. Only those of the runtime's file have their true ID.
+    pub ranges: Vec<Range>,
+    pub segments: Vec<Segment>,
+    /// Those that get a name are taken out.
+    pub requests: Vec<(Sighting, Promise)>,
+    pub news: News,
+}
+
+/// A stack as it was, in a process as it is now.
+pub(super) struct LateTarget<'a> {
+    pub memory: &'a mut Memory,
+    stack: StackCopy<'a>,
+    miss: &'a Miss,
+    ranges: &'a [Range],
+    walker: Option<&'a Walker>,
+}
+
+impl LateTarget<'_> {
+    fn frame(&self, address: u64) -> Option<Frame> {
+        let index = self.ranges.partition_point(|it| it.start <= address).checked_sub(1)?;
+        self.ranges[index].frame(address)
+    }
+}
+
+impl Stack for LateTarget<'_> {
+    fn read(&mut self, address: u64) -> Option<u64> {
+        self.stack.read(address)
+    }
+}
+
+impl Target for LateTarget<'_> {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        self.memory.word(address, 0u8)
+    }
+
+    fn code_at(&mut self, address: u64) -> Code {
+        self.walker.map_or(Code::NONE, |walker| Code::of(self.frame(address), walker))
+    }
+
+    fn register(&self, index: usize) -> u64 {
+        self.miss.registers.0[index]
+    }
+}
+
+impl Job {
+    pub fn run(mut self) -> Self {
+        let mut memory = Memory::of(self.subject.ids.pid);
+        if self.walker.is_none() {
+            match self.runtime.attach(&self.subject, &mut memory) {
+                Ok(walker) => self.walker = Some(walker),
+                Err(_) if memory.is_denied => {
+                    let why = "its memory cannot be read, which takes CAP_SYS_PTRACE";
+                    self.refusal = Some(Refusal::Problem(why.to_owned()));
+                }
+                Err(refusal) => self.refusal = Some(refusal),
+            }
+        }
+        self.runtime.refresh();
+        let mut segments = std::mem::take(&mut self.segments);
+        for segment in &mut segments {
+            segment.ending = self.walk(segment, &mut memory).err();
+            segment.stack = Arc::default();
+        }
+        self.requests.retain(|(sighting, promise)| {
+            if promise.get().is_none()
+                && self.walker.is_some()
+                && let Some(name) = self.runtime.name(sighting, &mut memory)
+            {
+                promise.get_or_init(|| name);
+            }
+            promise.get().is_none()
+        });
+        Self { segments, news: self.runtime.take_news(), ..self }
+    }
+
+    fn walk(&mut self, segment: &mut Segment, memory: &mut Memory) -> Result<(), Ending> {
+        let (pieces, miss): (Vec<&Piece>, _) = (segment.stack.iter().collect(), segment.miss);
+        let (stack, walker) = (StackCopy::new(&miss, &pieces), self.walker.as_ref());
+        let mut target = LateTarget { memory, stack, miss: &miss, ranges: &self.ranges, walker };
+        let cursor = &mut segment.miss.cursor;
+        while let Some(frame) = target.frame(cursor.code_address())
+            && walker.is_none_or(|it| it.owns(frame))
+        {
+            if segment.frames.len() >= MAX_USER_WORDS {
+                return Err(Ending::TOO_DEEP);
+            }
+            let mut note = Note::NONE;
+            let outcome = match walker {
+                Some(_) => self.runtime.step(frame, cursor, &mut target, &mut note),
+                None => cursor.step(Rule::of(Kind::UNDESCRIBED), &mut target),
+            };
+            segment.frames.push(frame);
+            segment.frames.extend(note.words().into_iter().filter(|_| note.kind != NoteKind::NONE));
+            outcome.map_err(|ending| target.stack.explain(ending))?;
+            // With no walker, only the first frame is known to be the runtime's.
+            if walker.is_none() {
+                break;
+            }
+        }
+        // The process has mapped other code there since.
+        if segment.frames.is_empty() { Err(Ending::CODE_REPLACED) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,122 @@
+//! Unwind rules for generated code, inferred from each function as it turns up on a stack. The
+//! frame pointer alone would skip the caller of any function that has no frame, or none yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+use profiler_common::cache::BLOCK_BYTES;
+use profiler_common::frame::Frame;
+use profiler_common::managed::{Method, Walker};
+use profiler_common::rule::{Kind, Rule};
+use profiler_common::step::Cursor;
+
+use crate::runtimes::Memory;
+use crate::unwind::tables::{Block, infer_generated};
+
+const BLOCK: u64 = BLOCK_BYTES as u64;
+const MAX_FUNCTION_BYTES: u64 = 256 << 10;
+/// How much is looked at after an address that is in no known function.
+const UNKNOWN_BYTES: u64 = 128;
+const MAX_ROWS: usize = 1 << 17;
+/// Has the kernel hand the walk over.
+const NOT_INFERRED: Rule = Rule::of(Kind::COMPLEX);
+
+pub struct Inferred {
+    follows_c: bool,
+    salt: u64,
+    /// From each address on.
+    rows: BTreeMap<u64, Rule>,
+    /// The blocks that the kernel lacks.
+    unpublished: BTreeSet<u64>,
+    is_first_step: bool,
+}
+
+impl Inferred {
+    pub fn new(follows_c: bool) -> Self {
+        let salt = std::hash::RandomState::new().hash_one(());
+        Self {
+            follows_c,
+            salt,
+            rows: BTreeMap::new(),
+            unpublished: BTreeSet::new(),
+            is_first_step: true,
+        }
+    }
+
+    pub fn walker(&self) -> Walker {
+        let mut walker = Walker::new(Method::RULES, u64::zeroed());
+        walker.salt = self.salt;
+        walker
+    }
+
+    fn at(&self, address: u64) -> Rule {
+        self.rows.range(..=address).next_back().map_or(NOT_INFERRED, |it| *it.1)
+    }
+
+    /// A published block never changes its meaning, so new code over old takes a new salt.
+    pub fn forget(&mut self, addresses: Range<u64>) {
+        let is_inferred = || {
+            self.at(addresses.start) != NOT_INFERRED
+                || self.rows.range(addresses.clone()).any(|it| *it.1 != NOT_INFERRED)
+        };
+        if !addresses.is_empty() && is_inferred() {
+            *self = Self::new(self.follows_c);
+        }
+    }
+
+    /// That of the cursor's frame, which is in `function` if the map has one there.
+    pub fn rule(
+        &mut self,
+        memory: &mut Memory,
+        cursor: &Cursor,
+        function: Option<Range<u64>>,
+    ) -> Rule {
+        let address = cursor.code_address();
+        // The kernel may have given up here because it has dropped the block.
+        if std::mem::take(&mut self.is_first_step) {
+            self.unpublished.insert(address / BLOCK);
+        }
+        if self.at(address) == NOT_INFERRED {
+            let function = function.filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES);
+            let read = function.clone().unwrap_or(cursor.ip..cursor.ip + UNKNOWN_BYTES);
+            let code: Vec<u8> =
+                memory.bytes(read.start, (read.end - read.start) as usize).unwrap_or_default();
+            let is_entry = self.follows_c && (function.is_some() || cursor.is_caller == 0);
+            let mut rows = infer_generated(&code, read.start, is_entry);
+            if function.is_none() {
+                rows = Vec::from_iter(rows.first().map(|it| (address, it.1)));
+            }
+            self.insert(function.unwrap_or(address..address + 1), rows);
+        }
+        self.at(address)
+    }
+
+    fn insert(&mut self, addresses: Range<u64>, rows: Vec<(u64, Rule)>) {
+        if self.rows.len() > MAX_ROWS {
+            self.rows.clear();
+        }
+        self.rows.insert(addresses.end, self.at(addresses.end));
+        self.rows.extract_if(addresses.clone(), |_, _| true).for_each(drop);
+        self.rows.insert(addresses.start, Rule::of(Kind::UNDESCRIBED));
+        self.rows.extend(rows);
+        self.unpublished.extend(addresses.start / BLOCK..addresses.end.div_ceil(BLOCK));
+    }
+
+    pub fn take_blocks(&mut self) -> Vec<(Frame, Block)> {
+        self.is_first_step = true;
+        let starts = std::mem::take(&mut self.unpublished).into_iter().map(|it| it * BLOCK);
+        let block = |start: u64| {
+            let rows = self
+                .rows
+                .range(start..start + BLOCK)
+                .map(|(&at, &rule)| ((at - start) as u16, rule));
+            (
+                self.walker().rule_key(Frame::anonymous(start)),
+                Block::encode([(0, self.at(start))].into_iter().chain(rows)),
+            )
+        };
+        starts.map(block).collect()
+    }
+}

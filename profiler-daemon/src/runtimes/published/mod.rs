@@ -1,0 +1,142 @@
+//! Any JIT compiler that publishes its functions for `perf`, in a perf map or a jitdump.
+
+mod code_map;
+mod inferred;
+mod jitdump;
+mod open;
+mod perf_map;
+
+use std::fs::File;
+use std::io::{self, BufReader, Seek};
+use std::os::unix::fs::FileExt;
+
+use profiler_common::frame::Frame;
+use profiler_common::managed::{Note, Walker};
+use profiler_common::record::Ending;
+use profiler_common::step::Cursor;
+
+use self::code_map::{CodeMap, Function};
+use self::inferred::Inferred;
+use super::{Kind, LateTarget, Memory, Name, News, Opened, Refusal, Runtime, Sighting, Subject};
+use crate::symbols::demangle::function_name;
+
+pub(super) const NO_MAP: &str = "it has no perf map or jitdump";
+
+/// It has no file by which to know it.
+const KIND: Kind = Kind {
+    name: "JIT",
+    library: "",
+    symbol: "",
+    exports: &[],
+    generates_code: true,
+    open: |_| open().1,
+};
+
+const PLAIN: Dialect = Dialect {
+    no_map: NO_MAP,
+    follows_c: false,
+    name: |entry| Name::plain("[JIT]", &function_name(entry)),
+};
+
+/// What differs between the compilers.
+pub(super) struct Dialect {
+    pub no_map: &'static str,
+    /// Whether all of its code is entered by a call, as C's is.
+    pub follows_c: bool,
+    pub name: fn(&str) -> Name,
+}
+
+/// Reads the whole entries from a position on, and gives the position after them.
+type Format = fn(&mut BufReader<&File>, u64, &mut dyn FnMut(Entry)) -> io::Result<u64>;
+
+#[derive(Debug, PartialEq)]
+enum Entry {
+    Loaded(u64, Function),
+    Moved { from: u64, to: u64 },
+}
+
+pub(super) struct Published {
+    dialect: &'static Dialect,
+    source: Option<(File, Format)>,
+    position: u64,
+    map: CodeMap,
+    rules: Inferred,
+}
+
+pub(super) fn open() -> (&'static Kind, Opened) {
+    (
+        &KIND,
+        Opened {
+            version: String::new(),
+            own_code: Vec::new(),
+            runtime: Ok(Box::new(Published::new(&PLAIN))),
+        },
+    )
+}
+
+impl Published {
+    pub fn new(dialect: &'static Dialect) -> Self {
+        Self {
+            dialect,
+            source: None,
+            position: 0,
+            map: CodeMap::default(),
+            rules: Inferred::new(dialect.follows_c),
+        }
+    }
+
+    fn read_on(&mut self) -> io::Result<()> {
+        let Some((file, format)) = &self.source else { return Ok(()) };
+        let len = file.metadata()?.len();
+        if len < self.position {
+            (self.position, self.map) = (0, CodeMap::default());
+            self.rules.forget(0..u64::MAX);
+        }
+        if len > self.position {
+            let mut reader = BufReader::with_capacity(64 << 10, file);
+            reader.seek(io::SeekFrom::Start(self.position))?;
+            let (map, rules) = (&mut self.map, &mut self.rules);
+            self.position =
+                format(&mut reader, self.position, &mut |it| rules.forget(map.apply(it)))?;
+        }
+        Ok(())
+    }
+}
+
+impl Runtime for Published {
+    fn attach(&mut self, process: &Subject, _: &mut Memory) -> Result<Walker, Refusal> {
+        let source = open::source(process).map_err(Refusal::Problem)?;
+        self.source = Some(source.ok_or(Refusal::Problem(self.dialect.no_map.to_owned()))?);
+        Ok(self.rules.walker())
+    }
+
+    fn refresh(&mut self) {
+        if let Err(error) = self.read_on() {
+            log::debug!("cannot read a map of generated code: {error}");
+        }
+    }
+
+    fn step(
+        &mut self,
+        _: Frame,
+        cursor: &mut Cursor,
+        target: &mut LateTarget,
+        _: &mut Note,
+    ) -> Result<(), Ending> {
+        let function = self.map.find(cursor.code_address()).map(|(start, it)| start..it.end);
+        let rule = self.rules.rule(target.memory, cursor, function);
+        cursor.step(rule, target)
+    }
+
+    fn name(&mut self, sighting: &Sighting, _: &mut Memory) -> Option<Name> {
+        let (_, function) = self.map.find(sighting.address)?;
+        let mut entry = vec![0; function.name_len.into()];
+        self.source.as_ref()?.0.read_exact_at(&mut entry, function.name_at).ok()?;
+        Some((self.dialect.name)(String::from_utf8_lossy(&entry).trim()))
+    }
+
+    fn take_news(&mut self) -> News {
+        let walker = self.source.as_ref().map(|_| self.rules.walker());
+        News { walker, rules: self.rules.take_blocks(), version: None }
+    }
+}
