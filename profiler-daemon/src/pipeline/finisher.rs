@@ -319,7 +319,7 @@ impl Finisher {
             if process.is_some_and(|it| it.is_starting()) {
                 self.rules.cache.unpublish(key);
             } else if !image.borrow().has_ended {
-                let walker = process.and_then(|it| it.walker()).copied();
+                let walker = process.and_then(|it| it.walker_for_kernel());
                 self.installed.install(&image, pid, walker, &mut self.files, &mut self.rules.cache);
             }
         }

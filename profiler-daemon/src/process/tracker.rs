@@ -89,10 +89,9 @@ pub struct Tracker {
 }
 
 /// The kernel backs shared and huge anonymous memory with files of the first two names. .NET and
-/// Erlang write their code through a second mapping, and .NET's maps name its assemblies' too.
+/// Erlang write their code through a second mapping.
 fn holds_generated_code(path: &[u8]) -> bool {
     matches!(path, b"/dev/zero" | b"/anon_hugepage" | b"/memfd:doublemapper" | b"/memfd:vmem")
-        || path.ends_with(b".dll")
 }
 
 impl Tracker {

@@ -17,6 +17,8 @@ use crate::process::{ImageRef, MappedFile, Requester, comm_text};
 const RETRIES: Range<u64> = MILLISECOND..30 * SECOND;
 /// A runtime that has not started after this many tries is only linked in.
 const TRIES_TO_START: u32 = 12;
+/// Or after this many since it has run code of its own.
+const TRIES_WITH_FRAMES: u32 = 3;
 /// A job that takes longer waits for a disk or for the process's own file system.
 const STALLED: u64 = 2 * SECOND;
 /// How many names are remembered before the older half is dropped.
@@ -55,6 +57,7 @@ pub struct Attached {
     problem: Option<String>,
     is_degraded: bool,
     tries: u32,
+    tries_with_frames: u32,
     next_try: u64,
     wants_attach: bool,
     pub(super) segments: Vec<Segment>,
@@ -98,6 +101,7 @@ impl Attached {
             problem,
             is_degraded: false,
             tries: 0,
+            tries_with_frames: 0,
             wants_attach: false,
             segments: Vec::new(),
             requests: Vec::new(),
@@ -108,8 +112,14 @@ impl Attached {
         }
     }
 
-    pub fn walker(&self) -> Option<&Walker> {
+    pub(super) fn walker(&self) -> Option<&Walker> {
         self.walker.as_ref().filter(|_| !self.is_stalled())
+    }
+
+    /// What the kernel is told. A runtime that may yet start has it call the daemon early.
+    pub fn walker_for_kernel(&self) -> Option<Walker> {
+        let may_start = self.file.is_some() && self.next_try != u64::MAX;
+        self.walker.or(may_start.then(|| Walker::new(Method::AWAITED, ())))
     }
 
     /// Whether the kernel should leave its stacks to the daemon for now.
@@ -246,17 +256,19 @@ impl Attached {
         if self.walker.is_some_and(|it| it.method == Method::RULES)
             && asked_in == Some(current_generation)
         {
-            self.unnamed.extend(job.requests);
+            self.unnamed.extend_from_slice(&job.requests);
         }
         if before.0.is_none() || !self.kind.generates_code {
             self.next_try =
                 clock::monotonic() + (RETRIES.start << self.tries.min(20)).min(RETRIES.end);
             self.tries += 1;
+            self.tries_with_frames += u32::from(!job.requests.is_empty());
+            let has_had_time = self.file.is_none()
+                || self.tries >= TRIES_TO_START
+                || self.tries_with_frames >= TRIES_WITH_FRAMES;
             self.problem = match job.refusal {
                 Some(Refusal::Problem(problem)) => Some(problem),
-                Some(Refusal::StillStarting) if self.tries >= TRIES_TO_START => {
-                    Some("its state is not where it should be".to_owned())
-                }
+                Some(Refusal::NotYet(problem)) if has_had_time => Some(problem.to_owned()),
                 _ => None,
             };
         }

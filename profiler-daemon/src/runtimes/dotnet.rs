@@ -1,4 +1,5 @@
-//! .NET, through the map that it writes under `DOTNET_PerfMapEnabled`.
+//! .NET, through the map that it writes under `DOTNET_PerfMapEnabled`. ReadyToRun code is in files,
+//! which the workers read.
 
 use super::published::{Dialect, Published};
 use super::{Kind, Library, Line, Name, Opened};
@@ -6,17 +7,20 @@ use super::{Kind, Library, Line, Name, Opened};
 pub(super) const KIND: Kind = Kind {
     name: ".NET",
     library: "libcoreclr.",
-    symbol: "DotNetRuntimeInfo",
+    symbol: "coreclr_initialize",
     exports: &[],
     generates_code: true,
     open,
 };
 
-const DIALECT: Dialect =
-    Dialect { no_map: "it needs DOTNET_PerfMapEnabled=1", follows_c: true, name };
+const DIALECT: Dialect = Dialect {
+    no_map: "it needs DOTNET_PerfMapEnabled=1",
+    follows_c: true,
+    is_function: |entry| entry.contains("::"),
+    name,
+};
 
-const TIERS: [(&str, &str); 8] = [
-    ("PreJIT", "[.NET ReadyToRun]"),
+const TIERS: [(&str, &str); 7] = [
     ("QuickJitted", "[.NET tier 0]"),
     ("InstrumentedTier", "[.NET tier 0, instrumented]"),
     ("OptimizedTier1OSR", "[.NET tier 1, on-stack replacement]"),
@@ -40,7 +44,8 @@ fn method(entry: &str) -> Option<Name> {
     let (signature, tier) = tiered.unwrap_or((entry, ""));
     let (owner, method) = signature.split_once("::")?;
     let (before, class) = owner.rsplit_once("] ")?;
-    let function = format!("{class}.{}", method.split_once('(')?.0).into();
+    // As in ReadyToRun code, all instances of a generic class have one name.
+    let function = format!("{}.{}", class.split('[').next()?, method.split_once('(')?.0).into();
     let tier = TIERS.iter().find(|it| it.0 == tier).map_or("[.NET]", |it| it.1);
     Some(Name {
         tier,
@@ -49,7 +54,9 @@ fn method(entry: &str) -> Option<Name> {
 }
 
 fn name(entry: &str) -> Name {
-    method(entry).unwrap_or_else(|| Name::plain("[.NET stub]", entry))
+    let stub =
+        || entry.strip_suffix('>').and_then(|it| it.rsplit_once('<')).map_or(entry, |it| it.1);
+    method(entry).unwrap_or_else(|| Name::plain("[.NET stub]", stub()))
 }
 
 #[cfg(test)]
@@ -66,7 +73,7 @@ mod tests {
             method in r"\.?[A-Za-z<>_]{1,9}", arguments in r"(int32\[\],class \[A\]B)?", tier in 0..TIERS.len(),
         ) {
             let named = name(&format!("{result} [My.Lib] {class}::{method}({arguments})[{}]", TIERS[tier].0));
-            prop_assert_eq!(&*named.lines[0].function, format!("{class}.{method}"));
+            prop_assert_eq!(&*named.lines[0].function, format!("{}.{method}", class.trim_end_matches("[System.__Canon]")));
             prop_assert_eq!((&*named.lines[0].file, named.tier), ("My.Lib", TIERS[tier].1));
         }
     }

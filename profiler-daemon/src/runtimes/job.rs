@@ -98,7 +98,11 @@ impl Job {
         self.requests.retain(|(sighting, promise)| {
             if promise.get().is_none()
                 && self.walker.is_some()
-                && let Some(name) = self.runtime.name(sighting, &mut memory)
+                && let Some(name) = self.runtime.name(sighting, &mut memory).or_else(|| {
+                    // A collector may have moved something between two reads.
+                    memory.forget();
+                    self.runtime.name(sighting, &mut memory)
+                })
             {
                 promise.get_or_init(|| name);
             }

@@ -97,9 +97,14 @@ trait Runtime: Send {
 
 /// Why there is no walker.
 enum Refusal {
-    StillStarting,
+    /// It may be starting. If that goes on, this is what users are told.
+    NotYet(&'static str),
     /// What users are told. It is tried again later, and less and less often.
     Problem(String),
+}
+
+impl Refusal {
+    const NOT_FOUND: Self = Self::NotYet("its state is not where it should be");
 }
 
 #[derive(Default)]

@@ -66,7 +66,7 @@ impl Sighting {
 
     pub fn hash(&self, seed: u64) -> u64 {
         let [object, detail] = self.note.words();
-        mix(mix(mix(seed, self.address), object.0), detail.0)
+        [seed, self.address, object.0, detail.0].into_iter().fold(0, mix)
     }
 }
 

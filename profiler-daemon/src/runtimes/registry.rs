@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use bytemuck::Zeroable;
 use foldhash::HashMap;
 use profiler_common::cache::HAS_WALKER;
 use profiler_common::frame::{Frame, Place};
@@ -94,7 +93,7 @@ impl Runtimes {
             return;
         };
         if sample.program_key != 0 && process.can_answer() && !cache.contains(sample.program_key) {
-            let awaited = Walker::new(Method::AWAITED, u64::zeroed());
+            let awaited = Walker::new(Method::AWAITED, ());
             let walker = self.programs.get(&sample.program_key).map_or(awaited, |it| it.1);
             publish(cache, sample.program_key, &walker);
         }

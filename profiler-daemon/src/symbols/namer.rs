@@ -154,7 +154,13 @@ impl Namer {
             let build_id =
                 binary.and_then(|it| self.build_ids.get(&it.id)).map_or("", String::as_str);
 
-            let binary = dictionary.binary(&path, build_id);
+            // As .NET's other tiers have it, the assembly stands for the source file.
+            let (kind, binary, assembly) = if named.is_ready_to_run {
+                let assembly = dictionary.string(file_name.trim_end_matches(".dll"));
+                (LocationKind::Jit, dictionary.binary("[.NET ReadyToRun]", ""), Some(assembly))
+            } else {
+                (LocationKind::Native, dictionary.binary(&path, build_id), None)
+            };
             let mut strings: Vec<Option<StringId>> = vec![None; named.strings.len()];
             let (mut rest, mut lines) = (&named.lines[..], Vec::new());
             for (index, (&frame, offset)) in frames.iter().zip(offsets).enumerate() {
@@ -173,14 +179,14 @@ impl Namer {
                 lines.clear();
                 lines.extend(own.iter().map(|&[function, file, line]| Line {
                     function: string(function, true),
-                    file: string(file, false),
+                    file: assembly.unwrap_or_else(|| string(file, false)),
                     line,
                 }));
                 if lines.is_empty() {
                     let function = dictionary.string(&format!("{file_name}+{offset:#x}"));
                     lines.push(Line { function, ..Line::default() });
                 }
-                let location = Location { kind: LocationKind::Native, binary, offset };
+                let location = Location { kind, binary, offset };
                 self.locations
                     .get_or_insert_with(frame.0, || dictionary.add_location(location, &lines));
             }

@@ -14,6 +14,7 @@ use super::symtab::SymbolTable;
 use crate::profile::Strings;
 use crate::unwind::tables::cfi::Cfi;
 use crate::unwind::tables::go::GoTable;
+use crate::worker::assembly::Assembly;
 use crate::worker::elf::{Elf, ElfAddress};
 use crate::worker::{self, Service};
 
@@ -58,6 +59,7 @@ pub struct Description {
 /// For each offset, a count of lines in `counts`, and that many `lines`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Named {
+    pub is_ready_to_run: bool,
     pub strings: Vec<String>,
     pub counts: Vec<u16>,
     /// Function, source file and line, innermost first. The first two are indexes of strings.
@@ -69,6 +71,7 @@ pub struct Names {
     elf: Elf,
     cfi: Cfi,
     go: Option<GoTable>,
+    assembly: Option<Assembly>,
     /// Where DWARF is read from: the file itself, a debug file, or an inflated copy.
     dwarf_file: OwnedFd,
     debug: Option<Elf>,
@@ -86,8 +89,9 @@ impl Service for Names {
         let elf = Elf::open(file)?;
         // The sandbox allows `dup`, and not the `fcntl` of `try_clone`.
         let dwarf_file = rustix::io::dup(file).ok()?;
-        let (cfi, go) = (Cfi::new(&elf), GoTable::find(&elf));
-        Some(Self { elf, cfi, go, dwarf_file, debug: None, package: None, tables: None })
+        let (cfi, go, assembly) =
+            (Cfi::new(&elf), GoTable::find(&elf), Assembly::parse(elf.data()));
+        Some(Self { elf, cfi, go, assembly, dwarf_file, debug: None, package: None, tables: None })
     }
 
     fn shrink(&mut self, now: u64) -> bool {
@@ -176,13 +180,19 @@ impl Names {
             let before = out.named.lines.len();
             match self.elf.address_of(FileOffset(offset)) {
                 Some(address) => self.name(address, (&symbols, dwarf.as_mut()), &mut out),
-                None => out.push(format!("+{offset:#x}").as_bytes(), b"", 0),
+                None => {
+                    let method =
+                        self.assembly.as_ref().and_then(|it| it.method_at(self.elf.data(), offset));
+                    let (start, name) = method.unwrap_or((offset, None));
+                    out.push(name.unwrap_or_else(|| format!("+{start:#x}")).as_bytes(), b"", 0);
+                }
             }
             out.named.lines.truncate(before + usize::from(u16::MAX));
             out.named.counts.push((out.named.lines.len() - before) as u16);
         }
         self.tables = Some((symbols, dwarf));
-        Named { strings: out.strings.iter().map(str::to_owned).collect(), ..out.named }
+        let strings = out.strings.iter().map(str::to_owned).collect();
+        Named { is_ready_to_run: self.assembly.is_some(), strings, ..out.named }
     }
 
     fn symbol_file(&self) -> &Elf {

@@ -3,6 +3,7 @@
 //! Any user can hand a root daemon a hostile file, or one that is truncated while it is mapped, or
 //! that never finishes reading. A worker gets only descriptors, so such a file costs a restart.
 
+pub mod assembly;
 mod client;
 pub mod elf;
 mod protocol;

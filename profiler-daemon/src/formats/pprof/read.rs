@@ -90,18 +90,24 @@ impl File {
         let mut mappings = HashMap::default();
         for mapping in &self.0.mappings {
             let path = self.string(mapping.path)?;
-            let is_kernel =
-                path.starts_with('[') && !NOT_KERNEL.iter().any(|it| path.starts_with(it));
+            // A runtime's tier is a name, where the kernel's modules are in lower case.
+            let kind = match path.as_bytes() {
+                [b'[', b'A'..=b'Z' | b'.', ..] => Some(LocationKind::Jit),
+                [b'[', ..] if !NOT_KERNEL.iter().any(|it| path.starts_with(it)) => {
+                    Some(LocationKind::Kernel)
+                }
+                _ => None,
+            };
             let binary = dictionary.binary(&path, &self.string(mapping.build_id)?);
             mappings.insert(
                 mapping.id,
-                (binary, mapping.offset.wrapping_sub(mapping.start), is_kernel, path),
+                (binary, mapping.offset.wrapping_sub(mapping.start), kind, path),
             );
         }
         let (mut locations, mut lines) = (HashMap::default(), Vec::new());
         for location in &self.0.locations {
-            let unmapped = (0, 0, false, Cow::from(""));
-            let (binary, bias, is_kernel, path) =
+            let unmapped = (0, 0, None, Cow::from(""));
+            let (binary, bias, mapped_kind, path) =
                 mappings.get(&location.mapping).unwrap_or(&unmapped);
             let (offset, mut kind) = (location.address.wrapping_add(*bias), LocationKind::Native);
             lines.clear();
@@ -116,7 +122,7 @@ impl File {
                     format!("{}{offset:#x}", file.map(|it| format!("{it}+")).unwrap_or_default());
                 lines.push(Line { function: dictionary.string(&name), ..Line::default() });
             }
-            let kind = if *is_kernel { LocationKind::Kernel } else { kind };
+            let kind = mapped_kind.unwrap_or(kind);
             let place = Location { kind, binary: *binary, offset: offset as u32 };
             locations.insert(location.id, dictionary.location(place, &lines));
         }

@@ -106,7 +106,7 @@ impl Layout {
             site_bytes: at("PcDesc")?,
             site_offset: at("PcDesc::_pc_offset")?,
             site_scope: at("PcDesc::_scope_decode_offset")?,
-            frames: with_code(memory, structs, frames).ok_or(Refusal::StillStarting)?,
+            frames: with_code(memory, structs, frames).ok_or(Refusal::NOT_FOUND)?,
         })
     }
 }

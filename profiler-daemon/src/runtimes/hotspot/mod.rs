@@ -52,9 +52,9 @@ fn open(library: &Library) -> Opened {
 impl Runtime for HotSpot {
     fn attach(&mut self, _: &Subject, memory: &mut Memory) -> Result<Walker, Refusal> {
         let structs = self.structs.take().or_else(|| Structs::read(memory, &self.symbols));
-        let structs = self.structs.insert(structs.ok_or(Refusal::StillStarting)?);
+        let structs = self.structs.insert(structs.ok_or(Refusal::NOT_FOUND)?);
         let major = structs.variable::<u32>(memory, "Abstract_VM_Version::_vm_major_version");
-        let major = major.filter(|it| *it != 0).ok_or(Refusal::StillStarting)?;
+        let major = major.filter(|it| *it != 0).ok_or(Refusal::NOT_FOUND)?;
         self.version = Some(major.to_string());
         if !matches!(major, 11..=21 | 25) {
             return Err(Refusal::Problem(

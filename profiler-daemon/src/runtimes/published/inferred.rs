@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use bytemuck::Zeroable;
 use profiler_common::cache::BLOCK_BYTES;
 use profiler_common::frame::Frame;
 use profiler_common::managed::{Method, Walker};
@@ -18,7 +17,7 @@ use crate::unwind::tables::{Block, infer_generated};
 const BLOCK: u64 = BLOCK_BYTES as u64;
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
 /// How much is looked at after an address that is in no known function.
-const UNKNOWN_BYTES: u64 = 128;
+const UNKNOWN_BYTES: usize = 128;
 const MAX_ROWS: usize = 1 << 17;
 /// Has the kernel hand the walk over.
 const NOT_INFERRED: Rule = Rule::of(Kind::COMPLEX);
@@ -46,7 +45,7 @@ impl Inferred {
     }
 
     pub fn walker(&self) -> Walker {
-        let mut walker = Walker::new(Method::RULES, u64::zeroed());
+        let mut walker = Walker::new(Method::RULES, ());
         walker.salt = self.salt;
         walker
     }
@@ -66,29 +65,34 @@ impl Inferred {
         }
     }
 
-    /// That of the cursor's frame, which is in `function` if the map has one there.
-    pub fn rule(
+    pub fn known(&mut self, address: u64) -> Option<Rule> {
+        // The kernel may have given up here because it has dropped the block.
+        if std::mem::take(&mut self.is_first_step) {
+            self.unpublished.insert(address / BLOCK);
+        }
+        Some(self.at(address)).filter(|it| *it != NOT_INFERRED)
+    }
+
+    /// The rule of the cursor's frame, which is in `function` if the map has one there.
+    pub fn infer(
         &mut self,
         memory: &mut Memory,
         cursor: &Cursor,
         function: Option<Range<u64>>,
     ) -> Rule {
-        let address = cursor.code_address();
-        // The kernel may have given up here because it has dropped the block.
-        if std::mem::take(&mut self.is_first_step) {
-            self.unpublished.insert(address / BLOCK);
-        }
-        if self.at(address) == NOT_INFERRED {
-            let function = function.filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES);
-            let read = function.clone().unwrap_or(cursor.ip..cursor.ip + UNKNOWN_BYTES);
-            let code: Vec<u8> =
-                memory.bytes(read.start, (read.end - read.start) as usize).unwrap_or_default();
-            let is_entry = self.follows_c && (function.is_some() || cursor.is_caller == 0);
-            let mut rows = infer_generated(&code, read.start, is_entry);
-            if function.is_none() {
-                rows = Vec::from_iter(rows.first().map(|it| (address, it.1)));
-            }
-            self.insert(function.unwrap_or(address..address + 1), rows);
+        let (address, function) =
+            (cursor.code_address(), function.filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES));
+        let whole = function
+            .and_then(|it| Some((memory.bytes(it.start, (it.end - it.start) as usize)?, it)));
+        if let Some((code, function)) = whole {
+            self.insert(function.clone(), infer_generated(&code, function.start, self.follows_c));
+        } else {
+            let code: Vec<u8> = memory.stream(cursor.ip, UNKNOWN_BYTES).collect();
+            let rows = infer_generated(&code, cursor.ip, self.follows_c && cursor.is_caller == 0);
+            self.insert(
+                address..address + 1,
+                Vec::from_iter(rows.first().map(|it| (address, it.1))),
+            );
         }
         self.at(address)
     }

@@ -8,6 +8,7 @@ mod perf_map;
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use profiler_common::frame::Frame;
@@ -35,6 +36,7 @@ const KIND: Kind = Kind {
 const PLAIN: Dialect = Dialect {
     no_map: NO_MAP,
     follows_c: false,
+    is_function: |_| true,
     name: |entry| Name::plain("[JIT]", &function_name(entry)),
 };
 
@@ -43,6 +45,8 @@ pub(super) struct Dialect {
     pub no_map: &'static str,
     /// Whether all of its code is entered by a call, as C's is.
     pub follows_c: bool,
+    /// Otherwise the entry is of a block of stubs.
+    pub is_function: fn(&str) -> bool,
     pub name: fn(&str) -> Name,
 }
 
@@ -85,6 +89,13 @@ impl Published {
         }
     }
 
+    fn entry_at(&self, address: u64) -> Option<(Range<u64>, String)> {
+        let (start, function) = self.map.find(address)?;
+        let mut entry = vec![0; function.name_len.into()];
+        self.source.as_ref()?.0.read_exact_at(&mut entry, function.name_at).ok()?;
+        Some((start..function.end, String::from_utf8_lossy(&entry).into()))
+    }
+
     fn read_on(&mut self) -> io::Result<()> {
         let Some((file, format)) = &self.source else { return Ok(()) };
         let len = file.metadata()?.len();
@@ -106,7 +117,7 @@ impl Published {
 impl Runtime for Published {
     fn attach(&mut self, process: &Subject, _: &mut Memory) -> Result<Walker, Refusal> {
         let source = open::source(process).map_err(Refusal::Problem)?;
-        self.source = Some(source.ok_or(Refusal::Problem(self.dialect.no_map.to_owned()))?);
+        self.source = Some(source.ok_or(Refusal::NotYet(self.dialect.no_map))?);
         Ok(self.rules.walker())
     }
 
@@ -123,16 +134,16 @@ impl Runtime for Published {
         target: &mut LateTarget,
         _: &mut Note,
     ) -> Result<(), Ending> {
-        let function = self.map.find(cursor.code_address()).map(|(start, it)| start..it.end);
-        let rule = self.rules.rule(target.memory, cursor, function);
+        let address = cursor.code_address();
+        let rule = self.rules.known(address).unwrap_or_else(|| {
+            let entry = self.entry_at(address).filter(|it| (self.dialect.is_function)(&it.1));
+            self.rules.infer(target.memory, cursor, entry.map(|it| it.0))
+        });
         cursor.step(rule, target)
     }
 
     fn name(&mut self, sighting: &Sighting, _: &mut Memory) -> Option<Name> {
-        let (_, function) = self.map.find(sighting.address)?;
-        let mut entry = vec![0; function.name_len.into()];
-        self.source.as_ref()?.0.read_exact_at(&mut entry, function.name_at).ok()?;
-        Some((self.dialect.name)(String::from_utf8_lossy(&entry).trim()))
+        self.entry_at(sighting.address).map(|it| (self.dialect.name)(&it.1))
     }
 
     fn take_news(&mut self) -> News {

@@ -30,22 +30,19 @@ fn check(file: &File, path: &Path, process: &Subject) -> Result<(), String> {
     Ok(())
 }
 
-/// A jitdump comes first, since it has all that the map of the same process has.
+/// A map comes first, since it is far smaller, and .NET 10 stops writing its jitdump.
 pub fn source(process: &Subject) -> Result<Option<(File, Format)>, String> {
     let Some(root) = open::root_of(&process.ids) else { return Ok(None) };
     let own_pid = procfs::innermost_pid(process.ids.pid).unwrap_or(process.ids.pid);
     let sources: [(Option<PathBuf>, Format); 2] = [
-        (process.jitdump.clone(), |reader, position, take| jitdump::read(reader, position, take)),
         (Some(format!("/tmp/perf-{own_pid}.map").into()), |reader, position, take| {
             perf_map::read(reader, position, take)
         }),
+        (process.jitdump.clone(), |reader, position, take| jitdump::read(reader, position, take)),
     ];
-    for (path, format) in sources {
-        if let Some(path) = path
-            && let Some(file) = open::growing_file(root.as_fd(), &path).map(File::from)
-        {
-            return check(&file, &path, process).map(|()| Some((file, format)));
-        }
-    }
-    Ok(None)
+    let found = sources.into_iter().filter_map(|(path, format)| {
+        let file = File::from(open::growing_file(root.as_fd(), path.as_ref()?)?);
+        Some(check(&file, &path?, process).map(|()| (file, format)))
+    });
+    found.reduce(Result::or).transpose()
 }

@@ -31,7 +31,7 @@ fn open(library: &Library) -> Opened {
 impl Runtime for Python {
     fn attach(&mut self, process: &Subject, memory: &mut Memory) -> Result<Walker, Refusal> {
         let slots =
-            slots::find(memory, process.thread_pointer, &self.0).ok_or(Refusal::StillStarting)?;
+            slots::find(memory, process.thread_pointer, &self.0).ok_or(Refusal::NOT_FOUND)?;
         Ok(Walker::new(Method::PYTHON, Layout { slots, ..self.0 }))
     }
 }

@@ -42,6 +42,7 @@ impl Script {
             .unwrap_or_default();
         let (mut line_ends, mut position, mut last) = (Vec::new(), 0u32, 0);
         let source = heap.object(script, layout.script_source)?;
+        let has_text = heap.has_text(source);
         let was_read = heap.visit(source, MAX_SOURCE_UNITS, |units| {
             for &unit in units {
                 if matches!(unit, 0x0a | 0x0d | 0x2028 | 0x2029)
@@ -53,6 +54,8 @@ impl Script {
                 (position, last) = (position.wrapping_add(1), unit);
             }
         });
+        // Otherwise it has moved, and the next try will find it.
+        was_read.or((!has_text).then_some(()))?;
         let lines_before = heap.small_integer(script, layout.script_name.wrapping_add(8))?;
         Some(Self {
             file: name.strip_prefix("file://").unwrap_or(&name).into(),
@@ -126,7 +129,11 @@ impl Functions {
         }
         let script = self.scripts[&key].clone();
         let name = match &*name {
-            "" => Line::placed("(anonymous)", &script.file, Some(script.line(start))),
+            "" => Line::placed(
+                "(anonymous)",
+                &script.file,
+                Some(script.line(start)).filter(|it| *it != 0),
+            ),
             name => name.into(),
         };
         Some(Function { name, script, start })

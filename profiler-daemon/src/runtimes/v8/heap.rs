@@ -16,6 +16,9 @@ const MAX_NAME_UNITS: u32 = 1024;
 /// Bounds the visit to a string that is made of others.
 const MAX_STRING_PARTS: usize = 1 << 16;
 const BLOCK_UNITS: u32 = 16 << 10;
+/// Bits of a string's type.
+const ONE_BYTE: u16 = 8;
+const UNCACHED: u16 = 16;
 
 pub struct Heap<'a> {
     pub memory: &'a mut Memory,
@@ -71,10 +74,14 @@ impl Heap<'_> {
         positions::find(&self.bytes(table)?, self.layout.major, offset)?.in_script()
     }
 
+    /// Whether a script's source can be read at all.
+    pub fn has_text(&mut self, source: u64) -> bool {
+        self.type_of(source)
+            .is_none_or(|it| it < self.layout.first_non_string && it & UNCACHED == 0)
+    }
+
     /// Hands over the first `at_most` UTF-16 units of a string, in pieces.
     pub fn visit(&mut self, string: u64, at_most: u32, mut take: impl FnMut(&[u16])) -> Option<()> {
-        const ONE_BYTE: u16 = 8;
-        const UNCACHED: u16 = 16;
         let (mut parts, mut units) = (vec![(string, 0u32, at_most)], Vec::new());
         for _ in 0..MAX_STRING_PARTS {
             let Some((string, start, end)) = parts.pop() else { return Some(()) };

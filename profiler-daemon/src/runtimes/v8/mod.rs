@@ -48,7 +48,7 @@ impl Runtime for V8 {
     fn attach(&mut self, _: &Subject, memory: &mut Memory) -> Result<Walker, Refusal> {
         memory.word(0, 0u8);
         if memory.is_denied {
-            return Err(Refusal::StillStarting);
+            return Err(Refusal::NOT_FOUND);
         }
         let mut walker = Walker::new(Method::V8, self.layout.frames);
         (walker.code_start, walker.code_len) =

@@ -231,9 +231,10 @@ impl Layout {
         Some(self).filter(Self::is_usable)
     }
 
-    fn rule(&self) -> Option<Rule> {
+    fn rule(&self, prefers_sp: bool) -> Option<Rule> {
         let (kind, base) = match (self.fp, self.sp) {
             _ if self.is_root => return Some(Rule::of(Kind::ROOT)),
+            (_, Some(sp)) if prefers_sp => (Kind::STACK_POINTER, sp),
             (Some(fp), _) => (Kind::FRAME_POINTER, fp),
             (None, sp) => (Kind::STACK_POINTER, sp?),
         };
@@ -348,10 +349,14 @@ pub fn infer_generated(code: &[u8], start: u64, is_entry: bool) -> Rows {
             flow.carry_forwards(index, layout);
         }
     }
+    // When .NET replaces a running method, the new code does not save the old one's frame pointer.
+    let moves_sp =
+        |it: &Step| matches!(it.effect, Effect::SpFromFp(_) | Effect::Leave | Effect::ClobberSp);
+    let prefers_sp = is_entry && !flow.steps.iter().any(moves_sp);
     let rows = flow.steps.iter().enumerate().map(|(index, step)| {
         let rule = match flow.layouts[index] {
             Some(ENTRY) if flow.follows_clone(index) => Rule::offsets(Kind::CLONE, 8, 0, 8),
-            layout => layout.and_then(|layout| layout.rule()),
+            layout => layout.and_then(|layout| layout.rule(prefers_sp)),
         };
         (step.address, rule.unwrap_or(Rule::of(Kind::UNDESCRIBED)))
     });

@@ -27,6 +27,7 @@ use self::cfi::Cfi;
 use self::go::GoTable;
 use super::FullRule;
 use crate::worker::Service;
+use crate::worker::assembly::Assembly;
 use crate::worker::elf::Elf;
 
 /// From each address on, a rule applies until the next. Later rows take the place of earlier ones.
@@ -70,6 +71,7 @@ pub struct Tables {
     elf: Elf,
     cfi: Cfi,
     go: Option<GoTable>,
+    assembly: Option<Assembly>,
 }
 
 impl Service for Tables {
@@ -79,7 +81,12 @@ impl Service for Tables {
 
     fn open(file: &OwnedFd) -> Option<Self> {
         let elf = Elf::open(file)?;
-        Some(Self { cfi: Cfi::new(&elf), go: GoTable::find(&elf), elf })
+        Some(Self {
+            cfi: Cfi::new(&elf),
+            go: GoTable::find(&elf),
+            assembly: Assembly::parse(elf.data()),
+            elf,
+        })
     }
 
     fn answer(&mut self, question: Question, _: Vec<OwnedFd>) -> Answer {
@@ -91,7 +98,7 @@ impl Service for Tables {
                 .map(|it| (it, self.full_rule(it)))
                 .collect(),
             exports: question.sought.map(|it| Exports::read(&self.elf, &self.cfi, &it)),
-            is_costly: self.go.is_none() && self.cfi.is_scant(&self.elf),
+            is_costly: self.assembly.is_some() || self.go.is_none() && self.cfi.is_scant(&self.elf),
         }
     }
 }
@@ -101,6 +108,13 @@ impl Tables {
     pub fn block(&self, first: u32) -> Block {
         let block = u64::from(first)..u64::from(first) + u64::from(BLOCK_BYTES);
         let mut in_block = vec![(0, Rule::of(Kind::UNDESCRIBED))];
+        if let Some(assembly) = &self.assembly {
+            let rows =
+                self.ready_to_run(assembly, &block).into_iter().filter(|row| row.0 < block.end);
+            in_block.extend(
+                rows.map(|(offset, rule)| (offset.saturating_sub(block.start) as u16, rule)),
+            );
+        }
         let mut segments: Vec<_> = self.elf.segments.iter().filter(|it| it.is_code).collect();
         segments.sort_by_key(|segment| segment.offset);
         for segment in segments.into_iter().filter(|_| self.elf.is_64_bit()) {
@@ -117,6 +131,18 @@ impl Tables {
             in_block.extend(rows.map(|(address, rule)| (offset(address), rule)));
         }
         Block::encode(in_block)
+    }
+
+    /// Rows by file offset, inferred from each function.
+    fn ready_to_run(&self, assembly: &Assembly, offsets: &Range<u64>) -> Rows {
+        let (data, mut rows) = (self.elf.data(), Rows::new());
+        let functions = assembly.functions_from(data, offsets.start as u32).map(|it| it.1);
+        for function in functions.take_while(|it| u64::from(it.start) < offsets.end) {
+            let code = data.get(function.start as usize..function.end as usize).unwrap_or_default();
+            rows.extend(infer_generated(code, function.start.into(), true));
+            rows.push((function.end.into(), Rule::of(Kind::UNDESCRIBED)));
+        }
+        rows
     }
 
     /// Each source of rules fills the gaps that those before it leave.
