@@ -15,7 +15,7 @@ pub(super) const KIND: Kind = Kind {
 
 const DIALECT: Dialect = Dialect {
     no_map: "it needs DOTNET_PerfMapEnabled=1",
-    follows_c: true,
+    is_dotnet: true,
     is_function: |entry| entry.contains("::"),
     name,
 };

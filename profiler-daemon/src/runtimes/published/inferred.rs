@@ -12,7 +12,7 @@ use profiler_common::rule::{Kind, Rule};
 use profiler_common::step::Cursor;
 
 use crate::runtimes::Memory;
-use crate::unwind::tables::{Block, infer_generated};
+use crate::unwind::tables::{Block, infer, infer_method, infer_stub};
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
@@ -23,7 +23,7 @@ const MAX_ROWS: usize = 1 << 17;
 const NOT_INFERRED: Rule = Rule::of(Kind::COMPLEX);
 
 pub struct Inferred {
-    follows_c: bool,
+    is_dotnet: bool,
     salt: u64,
     /// From each address on.
     rows: BTreeMap<u64, Rule>,
@@ -33,10 +33,10 @@ pub struct Inferred {
 }
 
 impl Inferred {
-    pub fn new(follows_c: bool) -> Self {
+    pub fn new(is_dotnet: bool) -> Self {
         let salt = std::hash::RandomState::new().hash_one(());
         Self {
-            follows_c,
+            is_dotnet,
             salt,
             rows: BTreeMap::new(),
             unpublished: BTreeSet::new(),
@@ -61,7 +61,7 @@ impl Inferred {
                 || self.rows.range(addresses.clone()).any(|it| *it.1 != NOT_INFERRED)
         };
         if !addresses.is_empty() && is_inferred() {
-            *self = Self::new(self.follows_c);
+            *self = Self::new(self.is_dotnet);
         }
     }
 
@@ -85,10 +85,12 @@ impl Inferred {
         let whole = function
             .and_then(|it| Some((memory.bytes(it.start, (it.end - it.start) as usize)?, it)));
         if let Some((code, function)) = whole {
-            self.insert(function.clone(), infer_generated(&code, function.start, self.follows_c));
+            let infer = if self.is_dotnet { infer_method } else { infer };
+            self.insert(function.clone(), infer(&code, function.start));
         } else {
             let code: Vec<u8> = memory.stream(cursor.ip, UNKNOWN_BYTES).collect();
-            let rows = infer_generated(&code, cursor.ip, self.follows_c && cursor.is_caller == 0);
+            let infer = if self.is_dotnet && cursor.is_caller == 0 { infer_stub } else { infer };
+            let rows = infer(&code, cursor.ip);
             self.insert(
                 address..address + 1,
                 Vec::from_iter(rows.first().map(|it| (address, it.1))),

@@ -35,7 +35,7 @@ const KIND: Kind = Kind {
 
 const PLAIN: Dialect = Dialect {
     no_map: NO_MAP,
-    follows_c: false,
+    is_dotnet: false,
     is_function: |_| true,
     name: |entry| Name::plain("[JIT]", &function_name(entry)),
 };
@@ -43,8 +43,8 @@ const PLAIN: Dialect = Dialect {
 /// What differs between the compilers.
 pub(super) struct Dialect {
     pub no_map: &'static str,
-    /// Whether all of its code is entered by a call, as C's is.
-    pub follows_c: bool,
+    /// More is known of how its code is entered and left.
+    pub is_dotnet: bool,
     /// Otherwise the entry is of a block of stubs.
     pub is_function: fn(&str) -> bool,
     pub name: fn(&str) -> Name,
@@ -85,7 +85,7 @@ impl Published {
             source: None,
             position: 0,
             map: CodeMap::default(),
-            rules: Inferred::new(dialect.follows_c),
+            rules: Inferred::new(dialect.is_dotnet),
         }
     }
 

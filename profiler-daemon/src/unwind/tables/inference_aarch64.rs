@@ -157,10 +157,8 @@ fn follow(
     Some(found)
 }
 
-/// As [`infer`], which tries the first instruction as an entry in any case.
-pub fn infer_generated(code: &[u8], start: u64, _is_entry: bool) -> Rows {
-    infer(code, start)
-}
+// Their first instruction is tried as an entry in any case.
+pub use {infer as infer_method, infer as infer_stub};
 
 /// Rows for all of `code`. Where nothing can be told, the frame pointer is all there is to go by.
 pub fn infer(code: &[u8], start: u64) -> Rows {

@@ -58,6 +58,11 @@ struct Step {
 }
 
 impl Step {
+    /// Whether the code does not tell where it goes on.
+    fn leaves(&self) -> bool {
+        !self.falls_through && self.target.is_none() && self.effect == Effect::None
+    }
+
     fn enters_target(&self) -> bool {
         matches!(self.effect, Effect::Call | Effect::TakeAddress)
     }
@@ -308,6 +313,30 @@ impl Flow {
         }
     }
 
+    fn carry_all_forwards(&mut self) {
+        for index in 0..self.steps.len() {
+            let is_open = |it: usize| self.layouts.get(it).is_some_and(Option::is_none);
+            if (is_open(index + 1) || self.jump_from(index).is_some_and(is_open))
+                && let Some(layout) = self.layouts[index]
+            {
+                self.carry_forwards(index, layout);
+            }
+        }
+    }
+
+    fn rows(&self, prefers_sp: bool) -> Rows {
+        let rows = self.steps.iter().enumerate().map(|(index, step)| {
+            let rule = match self.layouts[index] {
+                Some(ENTRY) if self.follows_clone(index) => Rule::offsets(Kind::CLONE, 8, 0, 8),
+                layout => layout.and_then(|layout| layout.rule(prefers_sp)),
+            };
+            (step.address, rule.unwrap_or(Rule::of(Kind::UNDESCRIBED)))
+        });
+        let mut rows: Rows = rows.collect();
+        rows.dedup_by_key(|row| row.1);
+        rows
+    }
+
     /// Instructions that are called, have their address taken, or set a frame pointer up.
     fn entries(&self) -> Vec<usize> {
         let called = self.steps.iter().zip(&self.targets).filter(|it| it.0.enters_target());
@@ -331,36 +360,46 @@ impl Flow {
 
 /// Rows for all of `code`. Where nothing can be told, the frame pointer is all there is to go by.
 pub fn infer(code: &[u8], start: u64) -> Rows {
-    infer_generated(code, start, false)
-}
-
-/// As [`infer`]. `is_entry` if the code is known to be called at its start.
-pub fn infer_generated(code: &[u8], start: u64, is_entry: bool) -> Rows {
     let mut flow = Flow::new(code, start);
     flow.carry_backwards();
-    for index in flow.entries().into_iter().chain((is_entry && !code.is_empty()).then_some(0)) {
+    for index in flow.entries() {
         flow.layouts[index].get_or_insert(ENTRY);
     }
+    flow.carry_all_forwards();
+    flow.rows(false)
+}
+
+/// As [`infer`], for one function of .NET's, with its exception handlers.
+pub fn infer_method(code: &[u8], start: u64) -> Rows {
+    let mut flow = Flow::new(code, start);
+    flow.carry_backwards();
+    flow.layouts.first_mut().into_iter().for_each(|it| _ = it.get_or_insert(ENTRY));
+    flow.carry_all_forwards();
+    // What is left is a handler, which has a prologue, or a case of a `switch`.
+    let jumps = flow.steps.iter().zip(&flow.layouts).filter(|it| it.0.leaves());
+    let in_switch = jumps.filter_map(|it| *it.1).find(|it| it.sp != ENTRY.sp);
     for index in 0..flow.steps.len() {
-        let is_open = |it: usize| flow.layouts.get(it).is_some_and(Option::is_none);
-        if (is_open(index + 1) || flow.jump_from(index).is_some_and(is_open))
-            && let Some(layout) = flow.layouts[index]
-        {
+        let layout = match flow.steps[index].effect {
+            Effect::PushFp | Effect::Grow(1..) => Some(ENTRY),
+            Effect::Padding => None,
+            _ => in_switch,
+        };
+        if let Some(layout) = layout.filter(|_| flow.layouts[index].is_none()) {
             flow.carry_forwards(index, layout);
         }
     }
-    // When .NET replaces a running method, the new code does not save the old one's frame pointer.
+    // When a running method is replaced, the new code does not save the old one's frame pointer.
     let moves_sp =
         |it: &Step| matches!(it.effect, Effect::SpFromFp(_) | Effect::Leave | Effect::ClobberSp);
-    let prefers_sp = is_entry && !flow.steps.iter().any(moves_sp);
-    let rows = flow.steps.iter().enumerate().map(|(index, step)| {
-        let rule = match flow.layouts[index] {
-            Some(ENTRY) if flow.follows_clone(index) => Rule::offsets(Kind::CLONE, 8, 0, 8),
-            layout => layout.and_then(|layout| layout.rule(prefers_sp)),
-        };
-        (step.address, rule.unwrap_or(Rule::of(Kind::UNDESCRIBED)))
-    });
-    let mut rows: Rows = rows.collect();
-    rows.dedup_by_key(|row| row.1);
-    rows
+    flow.rows(!flow.steps.iter().any(moves_sp))
+}
+
+/// As [`infer`], from the middle of a stub, which has an empty frame when it jumps on.
+pub fn infer_stub(code: &[u8], start: u64) -> Rows {
+    let mut flow = Flow::new(code, start);
+    if let Some(last) = flow.steps.iter_mut().find(|it| !it.falls_through) {
+        last.effect = Effect::Return;
+    }
+    flow.carry_backwards();
+    flow.rows(false)
 }

@@ -17,7 +17,7 @@ use std::os::fd::OwnedFd;
 
 pub use block::Block;
 pub use exports::{Exports, Sought};
-pub use inference::infer_generated;
+pub use inference::{infer, infer_method, infer_stub};
 use profiler_common::cache::BLOCK_BYTES;
 use profiler_common::frame::FileOffset;
 use profiler_common::rule::{Kind, Rule};
@@ -139,7 +139,7 @@ impl Tables {
         let functions = assembly.functions_from(data, offsets.start as u32).map(|it| it.1);
         for function in functions.take_while(|it| u64::from(it.start) < offsets.end) {
             let code = data.get(function.start as usize..function.end as usize).unwrap_or_default();
-            rows.extend(infer_generated(code, function.start.into(), true));
+            rows.extend(infer_method(code, function.start.into()));
             rows.push((function.end.into(), Rule::of(Kind::UNDESCRIBED)));
         }
         rows
