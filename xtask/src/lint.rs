@@ -19,6 +19,7 @@ pub fn run(ws: &Workspace) -> Result<()> {
         ("clang-tidy", clang_tidy(&ws.sh, &files)),
         ("gofmt", gofmt(&ws.sh, &files)),
         ("go vet", go_vet(&ws.sh, &files)),
+        ("ruff", ruff(&ws.sh, &files)),
         ("shellcheck", shellcheck(&ws.sh, &files)),
         ("buf", cmd!(ws.sh, "buf lint proto").run().map_err(Into::into)),
         ("prettier, eslint and tsc", cmd!(ws.sh, "npm run lint").run().map_err(Into::into)),
@@ -51,7 +52,10 @@ fn clippy_bpf(ws: &Workspace) -> Result<()> {
 }
 
 fn clang_format(sh: &Shell, files: &[PathBuf]) -> Result<()> {
-    run_on(cmd!(sh, "clang-format-22 --dry-run -Werror"), with_extension(files, &["c", "cc", "h"]))
+    run_on(
+        cmd!(sh, "clang-format-22 --dry-run -Werror"),
+        with_extension(files, &["c", "cc", "cs", "h", "java"]),
+    )
 }
 
 fn clang_tidy(sh: &Shell, files: &[PathBuf]) -> Result<()> {
@@ -60,6 +64,11 @@ fn clang_tidy(sh: &Shell, files: &[PathBuf]) -> Result<()> {
         cmd!(sh, "clang-tidy-22 --quiet {files...} -- -O2 -Wall").quiet().run()?;
     }
     Ok(())
+}
+
+fn ruff(sh: &Shell, files: &[PathBuf]) -> Result<()> {
+    run_on(cmd!(sh, "ruff format --no-cache --check"), with_extension(files, &["py"]))?;
+    run_on(cmd!(sh, "ruff check --no-cache"), with_extension(files, &["py"]))
 }
 
 fn gofmt(sh: &Shell, files: &[PathBuf]) -> Result<()> {

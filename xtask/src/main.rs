@@ -8,6 +8,7 @@ mod launch;
 mod lint;
 mod mirror;
 mod root;
+mod runtimes;
 mod setup;
 mod test;
 mod vm;
@@ -34,6 +35,8 @@ enum Task {
     Bpf(bpf::Options),
     /// Run the kernel tests, or a command, on other kernels under QEMU
     Vm(vm::Options),
+    /// Run the tests of Python, Java, Node.js and .NET on each supported version
+    Runtimes(runtimes::Options),
     /// Build the benchmark and run it as root
     #[command(disable_help_flag = true)]
     Bench(launch::Arguments),
@@ -49,6 +52,7 @@ fn main() -> Result<()> {
         Task::Lint => lint::run(&ws),
         Task::Bpf(options) => bpf::run(&ws, &options),
         Task::Vm(options) => vm::run(&ws, &options),
+        Task::Runtimes(options) => runtimes::run(&ws, &options),
         Task::Bench(arguments) => launch::bench(&ws, arguments),
     }
 }

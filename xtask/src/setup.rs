@@ -8,7 +8,7 @@ use xshell::cmd;
 use crate::arch::Arch;
 use crate::mirror::Mirror;
 use crate::workspace::Workspace;
-use crate::{apt, bpf};
+use crate::{apt, bpf, runtimes};
 
 const PACKAGES: &[&str] = &[
     "bindfs",
@@ -21,6 +21,7 @@ const PACKAGES: &[&str] = &[
     "cpio",
     "debuginfod",
     "elfutils",
+    "erlang-base",
     "g++",
     "g++-aarch64-linux-gnu",
     "gcc",
@@ -30,10 +31,14 @@ const PACKAGES: &[&str] = &[
     "libc6-dbg",
     "libc6-dev-arm64-cross",
     "libpolly-22-dev",
+    "libpython3.11",
     "lld-22",
     "llvm-22",
     "llvm-22-dev",
     "musl-tools",
+    "openjdk-17-jdk-headless",
+    "python3-numpy",
+    "python3-pip",
     "qemu-system-arm",
     "qemu-system-x86",
     "runc",
@@ -52,6 +57,8 @@ const GO_TOOLS: &[(&str, &str)] = &[
 ];
 const PPROF: (&str, &str) = ("github.com/google/pprof", "v0.0.0-20261118010117-084b33a85f63");
 
+const WHEELS: [&str; 2] = ["ruff==0.17.8", "wasmtime==51.0.0"];
+
 pub fn run(ws: &Workspace) -> Result<()> {
     apt::install_missing(&ws.sh, PACKAGES)?;
     rust_components(ws)?;
@@ -62,11 +69,35 @@ pub fn run(ws: &Workspace) -> Result<()> {
         apt::install_missing(&ws.sh, &["npm"])?;
     }
     cmd!(ws.sh, "npm ci --ignore-scripts --no-audit --no-fund").run()?;
+    runtime_tools(ws)?;
     GO_TOOLS.iter().try_for_each(|(package, version)| go_tool(ws, package, version))
 }
 
 pub fn pprof(ws: &Workspace) -> Result<PathBuf> {
     go_tool(ws, PPROF.0, PPROF.1).map(|()| ws.tools.join("pprof"))
+}
+
+/// Python's linter, and the runtimes that the tests would not find on `PATH`.
+fn runtime_tools(ws: &Workspace) -> Result<()> {
+    let wheels = ws.cache.join("wheels").join(WHEELS.join("-"));
+    if !wheels.join("bin/ruff").exists() {
+        cmd!(ws.sh, "/usr/bin/python3 -m pip install --quiet --target {wheels} {WHEELS...}")
+            .run()?;
+    }
+    let wasmtime =
+        wheels.join(format!("wasmtime/linux-{}/_libwasmtime.so", std::env::consts::ARCH));
+    cmd!(ws.sh, "chmod +x {wasmtime}").quiet().run()?;
+    let [dotnet, _] = runtimes::install(ws, runtimes::DOTNET)?;
+    for (name, target) in [
+        ("dotnet", dotnet.join("dotnet")),
+        ("libwasmtime.so", wasmtime),
+        ("python", "/usr/bin/python3".into()),
+        ("ruff", wheels.join("bin/ruff")),
+    ] {
+        let link = ws.sh.create_dir(&ws.tools)?.join(name);
+        cmd!(ws.sh, "ln --symbolic --force {target} {link}").quiet().run()?;
+    }
+    Ok(())
 }
 
 fn rust_components(ws: &Workspace) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Everything that CI checks.
 
 use anyhow::Result;
-use xshell::cmd;
+use xshell::{Cmd, cmd};
 
 use crate::workspace::Workspace;
 use crate::{bpf, cargo, lint, root, setup, vm};
@@ -13,12 +13,14 @@ pub fn run(ws: &Workspace) -> Result<()> {
     setup::run(ws)?;
     lint::run(ws)?;
     bpf::run(ws, &bpf::Options { check: true, arch: None })?;
-    host_tests(ws)?;
+    as_root(ws, &[])?.args(["--skip", "guest::"]).run()?;
     vm::run(ws, &vm::Options::tests_on(KERNELS, &cargo::HOST_PACKAGES))
 }
 
-fn host_tests(ws: &Workspace) -> Result<()> {
-    let mut test = cmd!(ws.sh, "cargo test --locked --no-fail-fast").args(cargo::HOST_PACKAGES);
+/// `cargo test` of these targets, to which the tests' own arguments can be added.
+pub fn as_root<'a>(ws: &'a Workspace, targets: &[&str]) -> Result<Cmd<'a>> {
+    let mut test =
+        cmd!(ws.sh, "cargo test --locked --no-fail-fast {targets...}").args(cargo::HOST_PACKAGES);
     let sudo = root::prefix(&ws.sh)?;
     if !sudo.is_empty() {
         // An array of JSON strings is TOML too, and keeps a PATH with spaces in one piece.
@@ -26,5 +28,5 @@ fn host_tests(ws: &Workspace) -> Result<()> {
         test = test.args(["--config", &runner]);
     }
     // One at a time, since the tests measure shares of CPU time.
-    Ok(test.args(["--", "--test-threads=1", "--skip", "guest::"]).run()?)
+    Ok(test.args(["--", "--test-threads=1"]))
 }

@@ -115,7 +115,9 @@ impl Record {
         if let Some(child) = &mut child {
             let status = command::wait(child, &mut signals).await?;
             // That we ended it when its time was up is not its failure.
-            if (end, status.signal()) != (End::TimeUp, Some(libc::SIGTERM)) {
+            let obeyed =
+                status.signal().or(status.code().map(|it| it - 128)) == Some(libc::SIGTERM);
+            if !(end == End::TimeUp && obeyed) {
                 code = command::exit_code(status);
             }
         }

@@ -6,14 +6,29 @@ use crate::fixtures::{build, portable};
 use crate::harness::*;
 use crate::processes::expect_brief_runs;
 
-struct Container {
+pub struct Container {
     id: String,
     /// The command that runs it.
-    run: String,
+    pub run: String,
 }
 
 /// A container whose image holds `files`, each a source and a path.
 fn container(name: &str, files: &[(&str, &str)], command: &str) -> Container {
+    layered(name, files, "image", command)
+}
+
+/// One that sees the host's programs and this folder, and has a /tmp of its own.
+pub fn over_host(name: &str, command: &str) -> Container {
+    let script = format!(
+        "cd {}; export HOME=/root PATH={}; exec {command}",
+        sh("pwd").trim(),
+        sh("echo $PATH").trim()
+    );
+    std::fs::write("start.sh", script).unwrap();
+    layered(name, &[("start.sh", "/start.sh")], "image:/", "/bin/sh /start.sh")
+}
+
+fn layered(name: &str, files: &[(&str, &str)], layers: &str, command: &str) -> Container {
     let id = sh(&format!("echo $PWD/{name} | sha256sum"))[..64].to_owned();
     sh(&format!(
         "mkdir {name} && mount -t tmpfs none {name} && cd {name} && mkdir image upper work rootfs && runc spec"
@@ -22,11 +37,12 @@ fn container(name: &str, files: &[(&str, &str)], command: &str) -> Container {
         .iter()
         .for_each(|(source, path)| _ = sh(&format!("install -D {source} {name}/image{path}")));
     sh(&format!(
-        "cd {name} && mount -t overlay -o lowerdir=image,upperdir=upper,workdir=work none rootfs"
+        "cd {name} && mount -t overlay -o lowerdir={layers},upperdir=upper,workdir=work none rootfs"
     ));
     let path = format!("{name}/config.json");
     let mut config: Value = serde_json::from_str(&sh(&format!("cat {path}"))).unwrap();
     config["process"] = json!({ "args": command.split(' ').collect::<Vec<_>>(), "cwd": "/", "user": { "uid": 0, "gid": 0 } });
+    config["root"]["readonly"] = json!(false);
     config["linux"]["cgroupsPath"] = json!(format!("/docker-{id}.scope"));
     std::fs::write(path, config.to_string()).unwrap();
     Container { run: format!("runc --root state run --bundle {name} {id}"), id }

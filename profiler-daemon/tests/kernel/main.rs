@@ -13,5 +13,6 @@ mod history;
 mod host;
 mod processes;
 mod record;
+mod runtimes;
 mod unwinding;
 mod views;

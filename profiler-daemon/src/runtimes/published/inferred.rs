@@ -12,7 +12,7 @@ use profiler_common::rule::{Kind, Rule};
 use profiler_common::step::Cursor;
 
 use crate::runtimes::Memory;
-use crate::unwind::tables::{Block, infer, infer_method, infer_stub};
+use crate::unwind::tables::{Block, infer_generated, infer_method, infer_stub};
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
@@ -85,11 +85,12 @@ impl Inferred {
         let whole = function
             .and_then(|it| Some((memory.bytes(it.start, (it.end - it.start) as usize)?, it)));
         if let Some((code, function)) = whole {
-            let infer = if self.is_dotnet { infer_method } else { infer };
+            let infer = if self.is_dotnet { infer_method } else { infer_generated };
             self.insert(function.clone(), infer(&code, function.start));
         } else {
             let code: Vec<u8> = memory.stream(cursor.ip, UNKNOWN_BYTES).collect();
-            let infer = if self.is_dotnet && cursor.is_caller == 0 { infer_stub } else { infer };
+            let infer =
+                if self.is_dotnet && cursor.is_caller == 0 { infer_stub } else { infer_generated };
             let rows = infer(&code, cursor.ip);
             self.insert(
                 address..address + 1,
@@ -99,7 +100,7 @@ impl Inferred {
         self.at(address)
     }
 
-    fn insert(&mut self, addresses: Range<u64>, rows: Vec<(u64, Rule)>) {
+    pub fn insert(&mut self, addresses: Range<u64>, rows: Vec<(u64, Rule)>) {
         if self.rows.len() > MAX_ROWS {
             self.rows.clear();
         }

@@ -14,6 +14,7 @@ use std::os::unix::fs::FileExt;
 use profiler_common::frame::Frame;
 use profiler_common::managed::{Note, Walker};
 use profiler_common::record::Ending;
+use profiler_common::rule::{self, Rule};
 use profiler_common::step::Cursor;
 
 use self::code_map::{CodeMap, Function};
@@ -135,6 +136,12 @@ impl Runtime for Published {
         _: &mut Note,
     ) -> Result<(), Ending> {
         let address = cursor.code_address();
+        // A function that is returned to at its start, with no frame, ends a stack of Erlang's.
+        if (cursor.is_caller, cursor.fp) == (1, 0)
+            && self.map.find(cursor.ip).is_some_and(|it| it.0 == cursor.ip)
+        {
+            self.rules.insert(address..cursor.ip, vec![(address, Rule::of(rule::Kind::ROOT))]);
+        }
         let rule = self.rules.known(address).unwrap_or_else(|| {
             let entry = self.entry_at(address).filter(|it| (self.dialect.is_function)(&it.1));
             self.rules.infer(target.memory, cursor, entry.map(|it| it.0))

@@ -158,7 +158,8 @@ fn follow(
 }
 
 // Their first instruction is tried as an entry in any case.
-pub use {infer as infer_method, infer as infer_stub};
+#[cfg(target_arch = "aarch64")]
+pub use {infer as infer_generated, infer as infer_method, infer as infer_stub};
 
 /// Rows for all of `code`. Where nothing can be told, the frame pointer is all there is to go by.
 pub fn infer(code: &[u8], start: u64) -> Rows {

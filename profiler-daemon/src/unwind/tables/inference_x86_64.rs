@@ -313,17 +313,6 @@ impl Flow {
         }
     }
 
-    fn carry_all_forwards(&mut self) {
-        for index in 0..self.steps.len() {
-            let is_open = |it: usize| self.layouts.get(it).is_some_and(Option::is_none);
-            if (is_open(index + 1) || self.jump_from(index).is_some_and(is_open))
-                && let Some(layout) = self.layouts[index]
-            {
-                self.carry_forwards(index, layout);
-            }
-        }
-    }
-
     fn rows(&self, prefers_sp: bool) -> Rows {
         let rows = self.steps.iter().enumerate().map(|(index, step)| {
             let rule = match self.layouts[index] {
@@ -337,14 +326,30 @@ impl Flow {
         rows
     }
 
-    /// Instructions that are called, have their address taken, or set a frame pointer up.
-    fn entries(&self) -> Vec<usize> {
+    /// Instructions that are called, or have their address taken.
+    fn called(&self) -> Vec<usize> {
         let called = self.steps.iter().zip(&self.targets).filter(|it| it.0.enters_target());
+        called.filter_map(|it| Some((*it.1)? as usize)).collect()
+    }
+
+    /// Carries the frame from returns, from `entries`, and from where a frame pointer is set up.
+    fn carry_everywhere(&mut self, entries: Vec<usize>) {
+        self.carry_backwards();
         let prologues = self.steps.windows(2).enumerate().filter_map(|(index, pair)| {
             ([pair[0].effect, pair[1].effect] == [Effect::PushFp, Effect::FpFromSp(0)])
                 .then_some(index)
         });
-        called.filter_map(|it| Some((*it.1)? as usize)).chain(prologues).collect()
+        for index in entries.into_iter().chain(prologues) {
+            self.layouts[index].get_or_insert(ENTRY);
+        }
+        for index in 0..self.steps.len() {
+            let is_open = |it: usize| self.layouts.get(it).is_some_and(Option::is_none);
+            if (is_open(index + 1) || self.jump_from(index).is_some_and(is_open))
+                && let Some(layout) = self.layouts[index]
+            {
+                self.carry_forwards(index, layout);
+            }
+        }
     }
 
     /// Whether this instruction is the test of `clone`'s result, where the child's stack is empty.
@@ -361,20 +366,21 @@ impl Flow {
 /// Rows for all of `code`. Where nothing can be told, the frame pointer is all there is to go by.
 pub fn infer(code: &[u8], start: u64) -> Rows {
     let mut flow = Flow::new(code, start);
-    flow.carry_backwards();
-    for index in flow.entries() {
-        flow.layouts[index].get_or_insert(ENTRY);
-    }
-    flow.carry_all_forwards();
+    flow.carry_everywhere(flow.called());
+    flow.rows(false)
+}
+
+/// As [`infer`], for a JIT compiler's code, which takes the addresses of its labels too.
+pub fn infer_generated(code: &[u8], start: u64) -> Rows {
+    let mut flow = Flow::new(code, start);
+    flow.carry_everywhere(Vec::new());
     flow.rows(false)
 }
 
 /// As [`infer`], for one function of .NET's, with its exception handlers.
 pub fn infer_method(code: &[u8], start: u64) -> Rows {
     let mut flow = Flow::new(code, start);
-    flow.carry_backwards();
-    flow.layouts.first_mut().into_iter().for_each(|it| _ = it.get_or_insert(ENTRY));
-    flow.carry_all_forwards();
+    flow.carry_everywhere((0..flow.steps.len()).take(1).collect());
     // What is left is a handler, which has a prologue, or a case of a `switch`.
     let jumps = flow.steps.iter().zip(&flow.layouts).filter(|it| it.0.leaves());
     let in_switch = jumps.filter_map(|it| *it.1).find(|it| it.sp != ENTRY.sp);

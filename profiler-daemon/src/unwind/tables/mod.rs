@@ -17,7 +17,7 @@ use std::os::fd::OwnedFd;
 
 pub use block::Block;
 pub use exports::{Exports, Sought};
-pub use inference::{infer, infer_method, infer_stub};
+pub use inference::{infer_generated, infer_method, infer_stub};
 use profiler_common::cache::BLOCK_BYTES;
 use profiler_common::frame::FileOffset;
 use profiler_common::rule::{Kind, Rule};
