@@ -11,5 +11,5 @@ export default [
     languageOptions: { globals: globals.browser },
     rules: { eqeqeq: "error", "no-restricted-properties": ["error", ...MARKUP] },
   },
-  { files: ["profiler-daemon/tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["profiler-daemon/tests/**", "xtask/**"], languageOptions: { globals: globals.node } },
 ];

@@ -32,6 +32,20 @@ fn a_cpu_that_goes_offline_and_returns_is_sampled_again() {
 }
 
 #[test]
+fn an_interpreters_frames_are_walked_in_the_kernel() {
+    on_own_machine(|| {
+        let source = "def spin():\n while 1: pass\ndef key(_): spin()\ndef run(): sorted([1], key=key)\nrun()";
+        std::fs::write("work.py", source).unwrap();
+        let profile =
+            record_warm("env LD_LIBRARY_PATH=$(echo /python/lib/*-gnu) python3.11 -S work.py");
+        profile.expect(
+            99.0,
+            &["python3.11;_start;*;<module> (work.py)_[j];run_[j];~;*;key_[j];spin_[j]"],
+        );
+    });
+}
+
+#[test]
 fn cpus_with_a_gap_in_their_numbers_are_sampled() {
     on_own_machine(|| {
         sh(

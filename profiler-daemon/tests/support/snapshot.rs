@@ -177,7 +177,7 @@ impl Source for Replayer {
         if self.cache.rule(frame).is_none() {
             let (tables, first) = self.tables_of(Frame(block_key(frame)));
             let block = tables.block(first);
-            self.cache.publish(block_key(frame), block.rows, &block.words);
+            self.cache.publish(block_key(frame), block.rows.into(), &block.words);
         }
         Lookup::Found(self.cache.rule(frame).unwrap())
     }

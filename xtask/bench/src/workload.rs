@@ -27,6 +27,8 @@ pub enum Workload {
     Build,
     /// clang optimising C++: very large stripped binaries, with deep and varied stacks
     Large,
+    /// Python, Node.js and Java side by side, with no flags
+    Runtimes,
     /// 200 sleeping processes
     Idle,
     /// PostgreSQL under pgbench (held out from tuning)
@@ -72,6 +74,16 @@ impl Workload {
                 fs::write("templates.cc", include_str!("../sources/templates.cc"))?;
                 let clang = first_that_runs(["clang++-22".into(), "clang++".into()])?;
                 build_loops(&clang, &["-O2", "-c", "templates.cc"], seconds)
+            }
+            Self::Runtimes => {
+                fs::write("serve.py", include_str!("../sources/serve.py"))?;
+                fs::write("serve.cjs", include_str!("../sources/serve.cjs"))?;
+                fs::write("Serve.java", include_str!("../sources/Serve.java"))?;
+                process::run(Command::new("javac").args(["-Xlint:all", "-Werror", "Serve.java"]))?;
+                Ok(shell(
+                    "/usr/bin/python3 serve.py $1 & node serve.cjs $1 & java Serve $1; wait",
+                    seconds,
+                ))
             }
             Self::Idle => Ok(shell("for _ in {1..200}; do sleep $1 & done; wait", seconds)),
             Self::Postgres => postgres(seconds),

@@ -7,9 +7,11 @@ use xshell::{Cmd, cmd};
 
 use crate::arch::Arch;
 use crate::cargo;
+use crate::mirror::Mirror;
 use crate::workspace::Workspace;
 
 const GUEST_FIXTURES: &str = "/fixtures";
+const GUEST_PYTHON: &str = "/python";
 
 pub struct Payload {
     /// They keep their paths in the guest, since the tests have that of `inflight` compiled in.
@@ -41,12 +43,12 @@ impl Builder<'_> {
         self.build_fixtures(&fixtures)?;
 
         let script = format!(
-            "INFLIGHT_GUEST=1 INFLIGHT_FIXTURES={GUEST_FIXTURES} exec {} \
+            "PATH=$PATH:{GUEST_PYTHON}/usr/bin INFLIGHT_GUEST=1 INFLIGHT_FIXTURES={GUEST_FIXTURES} exec {} \
              --test-threads=1 --nocapture --include-ignored --color=never {}\n",
             quote(&tests.to_string_lossy()),
             filters.iter().map(|filter| quote(filter)).collect::<Vec<_>>().join(" "),
         );
-        let folders = vec![(fixtures, GUEST_FIXTURES)];
+        let folders = vec![(fixtures, GUEST_FIXTURES), (self.python()?, GUEST_PYTHON)];
         Ok(Payload { programs: vec![tests, inflight], folders, script })
     }
 
@@ -59,6 +61,18 @@ impl Builder<'_> {
         let target = self.arch.rust_target();
         let linker = format!("target.{target}.linker='{}-gcc'", self.arch.gnu_triplet());
         build.args(["--target", &target, "--config", &linker])
+    }
+
+    /// Debian 12's interpreter, with the libraries that a guest lacks in its `lib`.
+    fn python(&self) -> Result<PathBuf> {
+        let root = self.ws.cache.join(format!("guest-python-{}", self.arch));
+        if !root.join("usr/bin/python3.11").exists() {
+            let mirror = Mirror::open(self.ws, "bookworm", self.arch)?;
+            for package in ["zlib1g", "libexpat1", "libpython3.11-minimal", "python3.11-minimal"] {
+                mirror.unpack(package, &root)?;
+            }
+        }
+        Ok(root)
     }
 
     /// A guest has no compiler, so the host's test binary builds the fixtures for it.

@@ -18,12 +18,12 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// A stack is complete if it reaches an entry point, and is not marked as truncated.
+    /// A stack is complete if it reaches an entry point, and is not marked as lacking frames.
     fn add<'a>(&mut self, frames: impl IntoIterator<Item = &'a str>, count: u64) {
         let (mut rooted, mut truncated) = (false, false);
         for frame in frames {
             rooted |= is_entry_point(frame);
-            truncated |= frame.contains("[truncated");
+            truncated |= ["[truncated", "[unreadable ", "[no "].iter().any(|it| frame.contains(it));
         }
         self.samples += count;
         if rooted && !truncated {
