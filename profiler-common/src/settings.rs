@@ -86,6 +86,8 @@ pub struct Control {
     pub registers_offset: u64,
     /// Older processes may be unknown to the daemon, which must then read `/proc` at once.
     pub known_since: u64,
+    /// When the daemon last came by, or was called for the sake of a runtime.
+    pub visited_at: u64,
     /// Cgroups that are not selected, each at its ID modulo the length.
     pub rejected_cgroups: [u64; REJECTED_CGROUPS],
 }

@@ -154,7 +154,7 @@ fn compact_rules_agree_with_gimli_in_real_libraries() {
             let mut cache = cache.borrow_mut();
             if cache.rule(frame).is_none() {
                 let block = tables.block(block_key(frame) as u32);
-                cache.publish(block_key(frame), block.rows, &block.words);
+                cache.publish(block_key(frame), block.rows.into(), &block.words);
             }
             let expected = row.and_then(expected).unwrap_or(Rule::of(Kind::COMPLEX));
             proptest::prop_assert_eq!(

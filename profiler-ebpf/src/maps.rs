@@ -83,8 +83,6 @@ pub struct Scratch {
     /// Of the frame that a runtime's step has just left.
     pub note: Note,
     pub python: Chain,
-    /// When a runtime's sample last woke the daemon.
-    pub woke_at: u64,
     /// The record is sent from here or from `sample` on, so these three must not be parted.
     pub miss: Miss,
     pub sample: Sample,

@@ -40,17 +40,17 @@ fn needs_live_process(scratch: &Scratch) -> bool {
     scratch.walker.method != Method::NONE && scratch.walker.method != Method::PYTHON
 }
 
-/// Frames that are still unnamed when a process exits stay so. This keeps them to a small share
-/// of its life, however short that is.
+/// Functions that are still unnamed when a process exits stay so. This keeps them to those of a
+/// small share of its life, however short that is.
 #[inline(always)]
-fn is_wake_due(scratch: &mut Scratch) -> bool {
-    const SHARE: u64 = 128;
+fn is_wake_due(now: u64) -> bool {
+    const SHARE: u64 = 32;
     const LONGEST_WAIT: u64 = 2_000_000_000;
-    let now = scratch.sample.time;
+    let Some(control) = control() else { return false };
     let age = now.wrapping_sub(Task::current().leader().start_time());
-    let is_due = now.wrapping_sub(scratch.woke_at) > (age / SHARE).min(LONGEST_WAIT);
+    let is_due = now > control.visited_at.wrapping_add((age / SHARE).min(LONGEST_WAIT));
     if is_due {
-        scratch.woke_at = now;
+        control.visited_at = now;
     }
     is_due
 }
@@ -64,7 +64,7 @@ pub extern "C" fn send_sample(cpu: u32) -> i32 {
         return 0;
     }
     let len = size_of::<Sample>() as u64 + frame_bytes(scratch);
-    let urgent = needs_live_process(scratch) && is_wake_due(scratch);
+    let urgent = needs_live_process(scratch) && is_wake_due(scratch.sample.time);
     output((&raw mut scratch.sample).cast(), len, urgent).into()
 }
 

@@ -274,7 +274,7 @@ impl<T: Target> Step<'_, T> {
         }
         let grows =
             |code| starts_with(code, [0x48, 0x83, 0xec]) || starts_with(code, [0x48, 0x81, 0xec]);
-        if occurs::<32>(self.target, ip.wrapping_sub(32), grows) {
+        if occurs::<30>(self.target, ip.wrapping_sub(30), grows) {
             return Ok(Some(blob.frame_words.wrapping_sub(1)));
         }
         let follows_push = self.target.word(ip.wrapping_sub(1)).is_some_and(|it| it as u8 == 0x55);

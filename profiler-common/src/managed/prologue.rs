@@ -33,12 +33,16 @@ pub fn follows_call(target: &mut impl Target, address: u64) -> bool {
     (before >> 24) as u8 == 0xe8 || before >> 48 & 0xf8ff == 0xd0ff
 }
 
-/// Whether code that passes `test` starts in the `BYTES` from an address on.
+/// Whether code that passes `test`, which sees four bytes, starts in the `BYTES` from an address on.
 #[inline(always)]
 pub fn occurs<const BYTES: u64>(
     target: &mut impl Target,
     from: u64,
     test: impl Fn(u64) -> bool,
 ) -> bool {
-    (0..BYTES).any(|offset| target.word(from.wrapping_add(offset)).is_some_and(&test))
+    const STARTS_PER_WORD: u64 = 5;
+    (0..BYTES / STARTS_PER_WORD).any(|index| {
+        let word = target.word(from.wrapping_add(index * STARTS_PER_WORD)).unwrap_or(0);
+        (0..STARTS_PER_WORD).any(|start| test(word >> (8 * start)))
+    })
 }

@@ -70,7 +70,7 @@ fn unframed(cursor: &Cursor, target: &mut impl Target, code: u64, is_builtin: bo
     let is_prologue = |code| starts_with(code, [0x55, 0x48, 0x89, 0xe5]);
     let slot = match return_slot(code) {
         Some(slot) => return Some(slot),
-        None if is_leaving || !is_builtin && occurs::<48>(target, cursor.ip, is_prologue) => 0,
+        None if is_leaving || !is_builtin && occurs::<50>(target, cursor.ip, is_prologue) => 0,
         None => return None,
     };
     let address = target.slot(cursor.sp, 0).ok()?;

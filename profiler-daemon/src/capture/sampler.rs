@@ -224,6 +224,10 @@ impl Sampler {
         self.control[offset_of!(Control, known_since) / 8].fetch_max(time, Ordering::Relaxed);
     }
 
+    pub fn note_visit(&self, time: u64) {
+        self.control[offset_of!(Control, visited_at) / 8].store(time, Ordering::Relaxed);
+    }
+
     /// Has the kernel drop this cgroup's samples, unless they are selected in another way.
     pub fn reject_cgroup(&self, id: u64) {
         let slot = offset_of!(Control, rejected_cgroups) / 8 + id as usize % REJECTED_CGROUPS;

@@ -173,7 +173,10 @@ impl Collector {
     }
 
     fn sleep(&self, at_most: u64) -> Result<()> {
-        let until_due = self.finisher.due().map(|due| due.saturating_sub(clock::monotonic()));
+        let until_due = self
+            .finisher
+            .due(!self.drained.is_empty())
+            .map(|due| due.saturating_sub(clock::monotonic()));
         let timeout =
             Timespec::try_from(Duration::from_nanos(at_most.min(until_due.unwrap_or(u64::MAX))))?;
         match epoll::wait(&self.poller, &mut [MaybeUninit::uninit(); 16], Some(&timeout)) {
@@ -209,6 +212,7 @@ impl Collector {
         };
         let began = catch_up(sampler, finisher);
         let mut horizon = began;
+        sampler.note_visit(began);
         records.read(|record| {
             let mut is_selected = |sample: &Sample| {
                 if sample.time > horizon {

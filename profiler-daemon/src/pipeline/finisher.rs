@@ -345,14 +345,14 @@ impl Finisher {
             || self.runtimes.waits_for(generation)
     }
 
-    /// When something must be given up if nothing has arrived.
-    pub fn due(&self) -> Option<u64> {
+    /// When to look again if nothing has arrived.
+    pub fn due(&self, is_closing_window: bool) -> Option<u64> {
         self.waiting
             .first()
             .map(|_| self.next_retry)
             .into_iter()
             .chain(self.rules.due())
-            .chain(self.runtimes.due())
+            .chain(self.runtimes.due(is_closing_window))
             .min()
     }
 

@@ -92,7 +92,7 @@ impl Files {
             by_stamp: HashMap::default(),
             last_id: 0,
             generation: 0,
-            jobs: Jobs::new(waker),
+            jobs: Jobs::new(waker, 0),
             opening: HashMap::default(),
             last_ticket: 0,
             queued: Vec::new(),

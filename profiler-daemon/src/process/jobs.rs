@@ -3,9 +3,11 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustix::event::{EventfdFlags, eventfd};
+
+use crate::lock;
 
 /// Jobs are rare and short, so this many at once means that some are stuck.
 const MAX_RUNNING: usize = 256;
@@ -32,35 +34,57 @@ impl AsFd for Waker {
     }
 }
 
+type Task = Box<dyn FnOnce() + Send>;
+
 /// Runs each job on a thread of its own, so that one which is stuck holds up no other.
 pub struct Jobs<T> {
     sender: Sender<T>,
     results: Receiver<T>,
     waker: Waker,
-    /// Each running job holds a weak reference.
-    running: Arc<()>,
+    /// The threads that wait for another job. Each thread holds a weak reference.
+    idle: Arc<Mutex<Vec<Sender<Task>>>>,
+    kept_threads: usize,
 }
 
 impl<T: Send + 'static> Jobs<T> {
-    pub fn new(waker: Waker) -> Self {
+    /// Keeping threads is for jobs that come all the time.
+    pub fn new(waker: Waker, kept_threads: usize) -> Self {
         let (sender, results) = channel();
-        Self { sender, results, waker, running: Arc::default() }
+        Self { sender, results, waker, idle: Arc::default(), kept_threads }
     }
 
     /// Says whether the job could be started. It may report any number of results.
     pub fn start(&self, job: impl FnOnce(&dyn Fn(T)) + Send + 'static) -> bool {
         let (sender, waker) = (self.sender.clone(), self.waker.clone());
-        let running: Weak<()> = Arc::downgrade(&self.running);
-        let run = move || {
+        self.run(Box::new(move || {
             job(&|result| {
                 if sender.send(result).is_ok() {
                     waker.wake();
                 }
             });
-            drop(running);
+        }))
+    }
+
+    /// For a job whose one result is not worth a wake-up.
+    pub fn start_quietly(&self, job: impl FnOnce() -> T + Send + 'static) -> bool {
+        let sender = self.sender.clone();
+        self.run(Box::new(move || _ = sender.send(job())))
+    }
+
+    fn run(&self, task: Task) -> bool {
+        if let Some(thread) = lock(&self.idle).pop() {
+            return thread.send(task).is_ok();
+        }
+        let (idle, kept): (Weak<_>, _) = (Arc::downgrade(&self.idle), self.kept_threads);
+        let next = move || {
+            let (sender, receiver) = channel();
+            Some(lock(&*idle.upgrade()?)).filter(|idle| idle.len() < kept)?.push(sender);
+            receiver.recv().ok()
         };
-        Arc::weak_count(&self.running) <= MAX_RUNNING
-            && std::thread::Builder::new().name("inflight-open".into()).spawn(run).is_ok()
+        let serve =
+            move || [task].into_iter().chain(std::iter::from_fn(next)).for_each(|task| task());
+        Arc::weak_count(&self.idle) <= MAX_RUNNING
+            && std::thread::Builder::new().name("inflight-open".into()).spawn(serve).is_ok()
     }
 
     pub fn finished(&self) -> Option<T> {

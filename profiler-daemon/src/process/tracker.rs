@@ -103,7 +103,7 @@ impl Tracker {
             exits: HashMap::default(),
             successions: Vec::new(),
             with_past: Vec::new(),
-            jobs: Jobs::new(waker),
+            jobs: Jobs::new(waker, 0),
             loading: HashMap::default(),
             last_ticket: 0,
             crowd: SLEEPERS,

@@ -54,6 +54,8 @@ pub struct Attached {
     runtime: Option<Box<dyn Runtime>>,
     /// When the running job began, and the oldest generation that waits for it.
     running: Option<(u64, Option<u32>)>,
+    /// Whether that job was found to have stalled.
+    is_stalled: bool,
     problem: Option<String>,
     is_degraded: bool,
     tries: u32,
@@ -99,6 +101,7 @@ impl Attached {
             running: None,
             next_try: if problem.is_some() { u64::MAX } else { 0 },
             problem,
+            is_stalled: false,
             is_degraded: false,
             tries: 0,
             tries_with_frames: 0,
@@ -113,7 +116,7 @@ impl Attached {
     }
 
     pub(super) fn walker(&self) -> Option<&Walker> {
-        self.walker.as_ref().filter(|_| !self.is_stalled())
+        self.walker.as_ref().filter(|_| !self.is_stalled)
     }
 
     /// What the kernel is told. A runtime that may yet start has it call the daemon early.
@@ -124,11 +127,7 @@ impl Attached {
 
     /// Whether the kernel should leave its stacks to the daemon for now.
     pub fn is_starting(&self) -> bool {
-        self.walker.is_none() && self.problem.is_none() && !self.is_stalled()
-    }
-
-    fn is_stalled(&self) -> bool {
-        self.running.is_some_and(|(since, _)| clock::monotonic() - since > STALLED)
+        self.walker.is_none() && self.problem.is_none() && !self.is_stalled
     }
 
     /// Whether there is any use in asking for a step or a name.
@@ -190,7 +189,7 @@ impl Attached {
 
     pub(super) fn waits_for(&self, generation: u32) -> bool {
         let oldest = oldest(self.requested_in, self.running.and_then(|it| it.1));
-        oldest.is_some_and(|it| generation.wrapping_sub(it) as i32 >= 0) && !self.is_stalled()
+        oldest.is_some_and(|it| generation.wrapping_sub(it) as i32 >= 0) && !self.is_stalled
     }
 
     pub(super) fn runs(&self, job: &Job) -> bool {
@@ -206,12 +205,16 @@ impl Attached {
         self.running.is_some() || !self.segments.is_empty() || !self.requests.is_empty()
     }
 
-    /// When the running job will count as stalled.
-    pub(super) fn due(&self) -> Option<u64> {
-        self.running.map(|(since, _)| since + STALLED + 1).filter(|_| !self.is_stalled())
+    /// When to look for the running job, if it is awaited. One that only names wakes nobody.
+    pub(super) fn due(&self, is_closing_window: bool) -> Option<u64> {
+        let (since, _) = self.running.filter(|_| is_closing_window || !self.segments.is_empty())?;
+        let now = clock::monotonic();
+        (!self.is_stalled).then(|| now + (now - since) / 2 + MILLISECOND / 4)
     }
 
     pub(super) fn take_job(&mut self) -> Option<Job> {
+        self.is_stalled =
+            self.running.is_some_and(|(since, _)| clock::monotonic() - since > STALLED);
         let has_work = self.wants_attach || !self.segments.is_empty() || !self.requests.is_empty();
         let runtime = self.runtime.take_if(|_| has_work)?;
         let began = clock::monotonic();
@@ -250,7 +253,7 @@ impl Attached {
     pub(super) fn end_job(&mut self, job: Job, current_generation: u32) -> bool {
         let before = (self.walker, self.is_starting());
         let asked_in = self.running.take().and_then(|it| it.1);
-        self.runtime = Some(job.runtime);
+        (self.runtime, self.is_stalled) = (Some(job.runtime), false);
         self.walker = job.news.walker.or(job.walker).or(self.walker);
         self.version = job.news.version.unwrap_or(std::mem::take(&mut self.version));
         if self.walker.is_some_and(|it| it.method == Method::RULES)
@@ -277,7 +280,7 @@ impl Attached {
 
     pub(super) fn report(&self) -> Option<Report> {
         let stall =
-            self.is_stalled().then(|| "a read of its memory or files has not returned".to_owned());
+            self.is_stalled.then(|| "a read of its memory or files has not returned".to_owned());
         let problem = stall.or(self.problem.clone().filter(|_| self.is_degraded));
         let runtime = format!("{} {}", self.kind.name, self.version).trim_end().to_owned();
         // Few programs that generate code publish a map, and those that do not are no problem.

@@ -77,6 +77,10 @@ impl Target for LateTarget<'_> {
 }
 
 impl Job {
+    pub fn only_names(&self) -> bool {
+        self.walker.is_some() && self.segments.is_empty()
+    }
+
     pub fn run(mut self) -> Self {
         let mut memory = Memory::of(self.subject.ids.pid);
         if self.walker.is_none() {

@@ -18,6 +18,7 @@ use crate::unwind::UnwindCache;
 
 /// Longer than a process stays in the kernel's cache unsampled.
 const IDLE: u64 = 120 * SECOND;
+const KEPT_THREADS: usize = 4;
 const MAX_PROGRAMS: usize = 256;
 const REMEMBERED_PROBLEMS: usize = 16;
 
@@ -43,7 +44,7 @@ impl Runtimes {
         Self {
             processes: HashMap::default(),
             programs: HashMap::default(),
-            jobs: Jobs::new(waker),
+            jobs: Jobs::new(waker, KEPT_THREADS),
             walked: HashMap::default(),
             changed: Vec::new(),
             past_problems: VecDeque::new(),
@@ -186,9 +187,11 @@ impl Runtimes {
     pub fn start_jobs(&mut self) {
         for process in self.processes.values_mut() {
             // If it cannot start, the process counts as stalled.
-            if let Some(job) = process.take_job() {
-                self.jobs.start(move |report| report(job.run()));
-            }
+            match process.take_job() {
+                Some(job) if job.only_names() => self.jobs.start_quietly(move || job.run()),
+                Some(job) => self.jobs.start(move |report| report(job.run())),
+                None => continue,
+            };
         }
     }
 
@@ -227,8 +230,8 @@ impl Runtimes {
         self.processes.values().any(|it| it.waits_for(generation))
     }
 
-    pub fn due(&self) -> Option<u64> {
-        self.processes.values().filter_map(Attached::due).min()
+    pub fn due(&self, is_closing_window: bool) -> Option<u64> {
+        self.processes.values().filter_map(|it| it.due(is_closing_window)).min()
     }
 
     pub fn turn_over(&mut self) {

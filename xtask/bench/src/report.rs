@@ -127,18 +127,20 @@ impl<'a> Results<'a> {
         let versus_peer = |name, ours, figure, limit| {
             ratio(name, ours, figure, self.best_peer(case, figure), limit)
         };
+        let has_runtimes = case.workload == Workload::Runtimes;
+        let [steady, other] = if has_runtimes { [1.0 / 2.0; 2] } else { [1.0 / 4.0, 1.0 / 3.0] };
         let mut rows = vec![
-            versus_peer("daemon, steady CPU, ms/s", Daemon, STEADY, 1.0 / 4.0),
-            versus_peer("record, whole run, CPU ms", Record, WHOLE_RUN, 1.0 / 3.0),
-            versus_peer("daemon, peak memory, MiB", Daemon, MEMORY, 1.0 / 3.0),
-            versus_peer("record, peak memory, MiB", Record, MEMORY, 1.0 / 3.0),
+            versus_peer("daemon, steady CPU, ms/s", Daemon, STEADY, steady),
+            versus_peer("record, whole run, CPU ms", Record, WHOLE_RUN, other),
+            versus_peer("daemon, peak memory, MiB", Daemon, MEMORY, other),
+            versus_peer("record, peak memory, MiB", Record, MEMORY, other),
         ];
         if case.workload == Workload::Chain {
             let (name, bare) = ("daemon, BPF, µs a sample", ("a bare walk".into(), BARE_WALK_US));
             rows.push(versus_peer(name, Daemon, PER_SAMPLE, 1.0 / 4.0));
             rows.push(ratio(name, Daemon, PER_SAMPLE, Some(bare), 2.0));
         }
-        if case.hz == HIGH_HZ {
+        if case.hz == HIGH_HZ && !has_runtimes {
             let slow = self.best_peer(Case { hz: LOW_HZ, ..case }, STEADY);
             let slow = slow.map(|(peer, cost)| (format!("{peer} at {LOW_HZ} Hz"), cost));
             rows.push(ratio("daemon, steady CPU, ms/s", Daemon, STEADY, slow, 1.0));

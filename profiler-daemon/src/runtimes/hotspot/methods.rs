@@ -8,7 +8,7 @@ use super::compressed::Numbers;
 use super::layout::{Layout, SourceFile};
 use crate::runtimes::{Line, Memory};
 
-const REMEMBERED: usize = 4096;
+pub const REMEMBERED: usize = 4096;
 const MAX_SYMBOL_BYTES: usize = 1024;
 const MAX_TABLE_BYTES: usize = 16 << 10;
 const HAS_LINES: u8 = 1;
@@ -51,6 +51,11 @@ fn stable_name(class: &str) -> &str {
 }
 
 impl Methods {
+    /// For one that has been unloaded since, or whose process has gone.
+    pub fn remembered(&self, address: u64, check: u32) -> Option<&Method> {
+        self.0.get(&address).filter(|it| it.check == check)
+    }
+
     pub fn get(&mut self, memory: &mut Memory, layout: &Layout, address: u64) -> Option<&Method> {
         let constant = memory.word(address, layout.method_constant)?;
         let pool = memory.word(constant, layout.constant_pool)?;

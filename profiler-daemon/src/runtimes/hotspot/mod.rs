@@ -6,6 +6,7 @@ mod layout;
 mod methods;
 mod structs;
 
+use foldhash::HashMap;
 use profiler_common::frame::Frame;
 use profiler_common::managed::{Method, Note, NoteKind, Walker, hotspot};
 use profiler_common::record::Ending;
@@ -16,7 +17,8 @@ use self::layout::Layout;
 use self::methods::Methods;
 use self::structs::Structs;
 use super::{
-    Kind, LateTarget, Library, Memory, Name, News, Opened, Refusal, Runtime, Sighting, Subject,
+    Kind, LateTarget, Library, Line, Memory, Name, News, Opened, Refusal, Runtime, Sighting,
+    Subject,
 };
 
 pub(super) const KIND: Kind = Kind {
@@ -33,6 +35,8 @@ struct HotSpot {
     structs: Option<Structs>,
     layout: Option<Layout>,
     methods: Methods,
+    /// By `nmethod` and its ID: all that can be told of it once it has gone.
+    outermost: HashMap<(u64, u32), Name>,
     version: Option<String>,
 }
 
@@ -43,6 +47,7 @@ fn open(library: &Library) -> Opened {
         structs: None,
         layout: None,
         methods: Methods::default(),
+        outermost: HashMap::default(),
         version: None,
     };
     let runtime = super::require_x86_64().map(|()| Box::new(runtime) as _);
@@ -89,15 +94,29 @@ impl Runtime for HotSpot {
         let layout = self.layout.as_ref()?;
         match note.kind {
             NoteKind::INTERPRETED => {
-                let method = self
-                    .methods
-                    .get(memory, layout, note.object)
-                    .filter(|it| it.check == note.check)?;
+                if self.methods.remembered(note.object, note.check).is_none() {
+                    self.methods.get(memory, layout, note.object);
+                }
+                let method = self.methods.remembered(note.object, note.check)?;
                 let index =
                     note.position.wrapping_sub(method.bytecode as u32) & Note::POSITION_MASK;
                 Some(Name { tier: "[Java interpreted]", lines: vec![method.line(index)] })
             }
-            NoteKind::COMPILED => compiled::name(memory, layout, &mut self.methods, note),
+            NoteKind::COMPILED => {
+                let Some(name) = compiled::name(memory, layout, &mut self.methods, note) else {
+                    return self.outermost.get(&(note.object, note.check)).cloned();
+                };
+                if self.outermost.len() >= methods::REMEMBERED {
+                    self.outermost.clear();
+                }
+                let lines = || {
+                    name.lines.last().map(|it| Line { line: 0, ..it.clone() }).into_iter().collect()
+                };
+                self.outermost
+                    .entry((note.object, note.check))
+                    .or_insert_with(|| Name { tier: name.tier, lines: lines() });
+                Some(name)
+            }
             NoteKind::STUB if note.object == 0 => Some(Name::plain(STUB, "Interpreter")),
             NoteKind::STUB if layout.frames.call_stub.contains(address) => {
                 Some(Name::plain(STUB, "call_stub"))

@@ -92,6 +92,13 @@ fn read_scope(heap: &mut Heap, scope: u64) -> Option<(String, u32)> {
     Some((name.unwrap_or_default(), start as u32))
 }
 
+impl Function {
+    fn line(&self, position: Option<u32>) -> Line {
+        let line = self.script.line(position.unwrap_or(self.start));
+        Line { function: self.name.clone(), file: self.script.file.clone(), line }
+    }
+}
+
 impl Functions {
     /// With no position, that is the line at which the function starts.
     pub fn line(&mut self, heap: &mut Heap, shared: u64, position: Option<u32>) -> Option<Line> {
@@ -103,12 +110,12 @@ impl Functions {
             }
             self.functions.insert(key, function);
         }
-        let Function { name, script, start } = &self.functions[&key];
-        Some(Line {
-            function: name.clone(),
-            file: script.file.clone(),
-            line: script.line(position.unwrap_or(*start)),
-        })
+        Some(self.functions[&key].line(position))
+    }
+
+    /// For one that has moved since, or whose process has gone.
+    pub fn remembered(&self, shared: u64, identity: u32) -> Option<Line> {
+        self.functions.get(&(shared, identity)).map(|it| it.line(None))
     }
 
     fn read(&mut self, heap: &mut Heap, shared: u64) -> Option<Function> {

@@ -28,6 +28,9 @@ pub(super) const KIND: Kind = Kind {
     open,
 };
 
+/// Of a function whose code has gone.
+const UNKNOWN_TIER: &str = "[JavaScript]";
+
 struct V8 {
     layout: Layout,
     builtins: Range<Frame>,
@@ -86,8 +89,11 @@ impl Runtime for V8 {
     ) -> Option<Name> {
         let heap = &mut Heap { memory, layout: &self.layout };
         let shared = Some(note.object).filter(|it| *it != 0);
-        if let Some(shared) = shared {
-            (heap.identity(shared)? == note.check).then_some(())?;
+        if let Some(shared) = shared.filter(|&it| heap.identity(it) != Some(note.check)) {
+            return Some(Name {
+                tier: UNKNOWN_TIER,
+                lines: vec![self.functions.remembered(shared, note.check)?],
+            });
         }
         if note.kind == NoteKind::INTERPRETED {
             let position = heap.position_in_bytecode(shared?, note.position);
@@ -101,7 +107,7 @@ impl Runtime for V8 {
         let code = Code::around(heap, address).filter(|_| is_same);
         code.and_then(|it| it.name(heap, &mut self.functions, shared)).or_else(|| {
             Some(Name {
-                tier: "[JavaScript]",
+                tier: UNKNOWN_TIER,
                 lines: vec![self.functions.line(heap, shared?, None)?],
             })
         })

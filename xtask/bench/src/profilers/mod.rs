@@ -15,6 +15,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use crate::stacks::Tally;
+use crate::workload::Workload;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -59,12 +60,12 @@ impl Profiler {
         matches!(self, Self::Lightswitch | Self::Otel)
     }
 
-    pub fn set_up(self, program: &Path, hz: u32) -> Result<Setup> {
+    pub fn set_up(self, program: &Path, hz: u32, workload: Workload) -> Result<Setup> {
         match self {
             Self::Daemon => inflight::daemon(program, hz),
             Self::Record => Ok(inflight::record(program, hz)),
             Self::Lightswitch => lightswitch::set_up(program, hz),
-            Self::Otel => otel::set_up(program, hz),
+            Self::Otel => otel::set_up(program, hz, workload),
             Self::Perf => perf::set_up(program, hz),
         }
     }

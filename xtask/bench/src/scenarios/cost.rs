@@ -21,7 +21,11 @@ const ATTEMPTS: usize = 2;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    #[arg(long, value_delimiter = ',', default_value = "chain,build,large,idle,postgres,rustc")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "chain,build,large,runtimes,idle,postgres,rustc"
+    )]
     workloads: Vec<Workload>,
     /// Sampling rates in Hz
     #[arg(long, value_delimiter = ',', default_value = "19,97", value_parser = value_parser!(u32).range(1..))]
@@ -175,7 +179,7 @@ impl Job for Cost {
         let Case { workload, hz, seconds } = self.case;
         let mut work = workload.prepare(seconds)?;
         let Setup { mut command, output, post_process } =
-            self.profiler.set_up(&self.program, hz)?;
+            self.profiler.set_up(&self.program, hz, workload)?;
         let mut meter = Meter::start(&mut command)?;
         meter.watch(HEAD_START)?;
         let Watched { workload_cpu_s, warm, end } =
