@@ -88,6 +88,8 @@ pub struct Control {
     pub known_since: u64,
     /// When the daemon last came by, or was called for the sake of a runtime.
     pub visited_at: u64,
+    /// Until then some runtime's functions die so young that their names cannot wait.
+    pub hurry_until: u64,
     /// Cgroups that are not selected, each at its ID modulo the length.
     pub rejected_cgroups: [u64; REJECTED_CGROUPS],
 }

@@ -46,9 +46,11 @@ fn needs_live_process(scratch: &Scratch) -> bool {
 fn is_wake_due(now: u64) -> bool {
     const SHARE: u64 = 32;
     const LONGEST_WAIT: u64 = 2_000_000_000;
+    const HURRIED_WAIT: u64 = 5_000_000;
     let Some(control) = control() else { return false };
+    let longest = if now < control.hurry_until { HURRIED_WAIT } else { LONGEST_WAIT };
     let age = now.wrapping_sub(Task::current().leader().start_time());
-    let is_due = now > control.visited_at.wrapping_add((age / SHARE).min(LONGEST_WAIT));
+    let is_due = now > control.visited_at.wrapping_add((age / SHARE).min(longest));
     if is_due {
         control.visited_at = now;
     }

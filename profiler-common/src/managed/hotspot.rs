@@ -61,6 +61,16 @@ pub struct Layout {
     pub cache_pool: u32,
     pub pool_holder: u32,
     pub class_name: u32,
+    /// Of the 16 random bits that each `Symbol` has.
+    pub symbol_hash: u64,
+}
+
+impl Layout {
+    /// What tells a class from one that had its place, and whose name had its name's place.
+    #[inline(always)]
+    pub fn class_check(&self, read: impl FnOnce(u64) -> Option<u16>, name: u64) -> Option<u32> {
+        Some(name as u32 ^ u32::from(read(name.wrapping_add(self.symbol_hash))?) << 16)
+    }
 }
 
 impl Span {
@@ -177,8 +187,10 @@ impl<T: Target> Step<'_, T> {
                 (self.target.slot(fp, METHOD)?, self.target.slot(fp, POOL_CACHE)?);
             let pool = self.field(cache, self.layout.cache_pool)?;
             let class = self.field(pool, self.layout.pool_holder)?;
-            let check = self.field(class, self.layout.class_name)?;
-            *note = Note::new(NoteKind::INTERPRETED, method, position, check);
+            let name = self.field(class, self.layout.class_name)?;
+            let read = |address| self.target.word(address).map(|it| it as u16);
+            let check = self.layout.class_check(read, name).unwrap_or(0);
+            *note = Note::new(NoteKind::INTERPRETED, method, position, check.into());
         }
         let (caller_fp, ip) = (self.target.slot(fp, 0)?, self.target.slot(fp, 1)?);
         let sp = self.target.slot(fp, SENDER_SP)?;

@@ -15,7 +15,7 @@ use crate::frame::{Frame, Place};
 use crate::record::Ending;
 use crate::step::{Cursor, Stack};
 
-const LAYOUT_WORDS: usize = 26;
+const LAYOUT_WORDS: usize = 27;
 
 /// How a runtime's frames are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

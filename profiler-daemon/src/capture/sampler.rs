@@ -224,7 +224,8 @@ impl Sampler {
         self.control[offset_of!(Control, known_since) / 8].fetch_max(time, Ordering::Relaxed);
     }
 
-    pub fn note_visit(&self, time: u64) {
+    pub fn note_visit(&self, time: u64, hurry_until: u64) {
+        self.control[offset_of!(Control, hurry_until) / 8].store(hurry_until, Ordering::Relaxed);
         self.control[offset_of!(Control, visited_at) / 8].store(time, Ordering::Relaxed);
     }
 

@@ -212,7 +212,7 @@ impl Collector {
         };
         let began = catch_up(sampler, finisher);
         let mut horizon = began;
-        sampler.note_visit(began);
+        sampler.note_visit(began, finisher.runtimes.hurry_until);
         records.read(|record| {
             let mut is_selected = |sample: &Sample| {
                 if sample.time > horizon {

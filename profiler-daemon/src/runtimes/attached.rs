@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use profiler_common::frame::{FileId, Frame, Place};
 use profiler_common::managed::{Method, Walker};
 use profiler_common::record::{Comm, Sample};
@@ -67,6 +67,8 @@ pub struct Attached {
     requested_in: Option<u32>,
     /// Asked for once more as their window ends, since a JIT compiler may buffer its map.
     unnamed: Vec<(Sighting, Promise)>,
+    /// Asked for a second time in this window, as a collector may have been at work.
+    retried: HashSet<Sighting>,
     /// The recent names, and those before them.
     names: [HashMap<Sighting, Promise>; 2],
     /// Changes whenever remembered names may have become wrong.
@@ -110,6 +112,7 @@ impl Attached {
             requests: Vec::new(),
             requested_in: None,
             unnamed: Vec::new(),
+            retried: HashSet::default(),
             names: Default::default(),
             epoch: sample.process_key,
         }
@@ -181,6 +184,7 @@ impl Attached {
     }
 
     pub(super) fn end_generation(&mut self, generation: u32) {
+        self.retried = HashSet::default();
         if !self.unnamed.is_empty() {
             self.requests.append(&mut self.unnamed);
             self.requested_in = oldest(self.requested_in, Some(generation));
@@ -260,6 +264,12 @@ impl Attached {
             && asked_in == Some(current_generation)
         {
             self.unnamed.extend_from_slice(&job.requests);
+        }
+        for request in &job.requests {
+            if request.0.note.object != 0 && asked_in.is_some() && self.retried.insert(request.0) {
+                self.requests.push(request.clone());
+                self.requested_in = oldest(self.requested_in, asked_in);
+            }
         }
         if before.0.is_none() || !self.kind.generates_code {
             self.next_try =

@@ -81,6 +81,11 @@ impl Job {
         self.walker.is_some() && self.segments.is_empty()
     }
 
+    /// Whether the process no longer had functions that its samples point to.
+    pub fn came_too_late(&self) -> bool {
+        self.requests.iter().any(|(sighting, _)| sighting.note.object != 0)
+    }
+
     pub fn run(mut self) -> Self {
         let mut memory = Memory::of(self.subject.ids.pid);
         if self.walker.is_none() {

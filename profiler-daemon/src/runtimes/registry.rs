@@ -18,11 +18,14 @@ use crate::unwind::UnwindCache;
 
 /// Longer than a process stays in the kernel's cache unsampled.
 const IDLE: u64 = 120 * SECOND;
+/// How long names are read at once, after some were gone by the time they were read.
+const HURRY: u64 = 20 * SECOND;
 const KEPT_THREADS: usize = 4;
 const MAX_PROGRAMS: usize = 256;
 const REMEMBERED_PROBLEMS: usize = 16;
 
 pub struct Runtimes {
+    pub hurry_until: u64,
     /// By process key.
     processes: HashMap<u64, Attached>,
     /// By program key: the version, and the walker that all its processes share.
@@ -42,6 +45,7 @@ pub struct Runtimes {
 impl Runtimes {
     pub fn new(waker: Waker) -> Self {
         Self {
+            hurry_until: 0,
             processes: HashMap::default(),
             programs: HashMap::default(),
             jobs: Jobs::new(waker, KEPT_THREADS),
@@ -200,6 +204,9 @@ impl Runtimes {
         let mut any = false;
         while let Some(mut job) = self.jobs.finished() {
             any |= !job.segments.is_empty();
+            if job.came_too_late() {
+                self.hurry_until = job.began + HURRY;
+            }
             self.walked.extend(job.segments.drain(..).map(|it| (it.ticket, it)));
             for (key, block) in job.news.rules.drain(..) {
                 cache.publish(key.0, block.rows.into(), &block.words);

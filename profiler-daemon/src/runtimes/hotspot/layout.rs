@@ -68,6 +68,8 @@ impl Layout {
             cache_pool: at("ConstantPoolCache::_constant_pool")?,
             pool_holder: at("ConstantPool::_pool_holder")?,
             class_name: at("Klass::_name")?,
+            // It shares the first six bytes with the length and a count of references.
+            symbol_hash: if at("Symbol::_length")? == 4 { 2 } else { 4 },
             ..hotspot::Layout::zeroed()
         };
         let debug_info = if has_offsets {

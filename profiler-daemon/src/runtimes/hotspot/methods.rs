@@ -61,8 +61,8 @@ impl Methods {
         let pool = memory.word(constant, layout.constant_pool)?;
         let class = memory.word(pool, layout.frames.pool_holder)?;
         let class_name = memory.word(class, layout.frames.class_name)?;
-        let (check, bytecode) =
-            (class_name as u32, constant.wrapping_add(layout.constant_bytes.into()));
+        let check = layout.frames.class_check(|at| memory.get(at, 0u8), class_name)?;
+        let bytecode = constant.wrapping_add(layout.constant_bytes.into());
         // The method that was here may have been unloaded.
         if self.0.get(&address).is_some_and(|it| (it.check, it.bytecode) == (check, bytecode)) {
             return self.0.get(&address);
