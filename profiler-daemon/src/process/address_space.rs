@@ -140,6 +140,16 @@ impl AddressSpace {
         replaces
     }
 
+    /// Takes the anonymous mapping that starts at `copy` for the file's code from `original` on.
+    pub fn note_copy(&mut self, copy: u64, original: u64) -> Option<()> {
+        let Mapping { file, offset, end, .. } =
+            self.find(original, u64::MAX)?.part(original, u64::MAX);
+        let mapping = self.current.iter_mut().find(|it| it.start == copy && it.file.is_none())?;
+        mapping.end = mapping.end.min(copy + (end - original));
+        (mapping.file, mapping.offset) = (file, offset);
+        Some(())
+    }
+
     /// Joins anonymous code that would go in at `index` to an anonymous neighbour.
     fn extend_neighbour(&mut self, index: usize, new: &mut Mapping) -> bool {
         let reach = if self.current.len() < CROWDED { ANONYMOUS_GAP } else { u64::MAX };

@@ -1,6 +1,7 @@
 //! One process with a runtime: how far attaching to it has got, and the work that waits for it.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use profiler_common::frame::{FileId, Frame, Place};
@@ -285,7 +286,10 @@ impl Attached {
                 _ => None,
             };
         }
-        before != (self.walker, self.is_starting())
+        let note_copy = |(copy, original)| {
+            Rc::make_mut(&mut self.image.borrow_mut().space).note_copy(copy, original)
+        };
+        job.news.copy.and_then(note_copy).is_some() || before != (self.walker, self.is_starting())
     }
 
     pub(super) fn report(&self) -> Option<Report> {

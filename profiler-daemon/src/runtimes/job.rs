@@ -98,6 +98,8 @@ impl Job {
                 Err(refusal) => self.refusal = Some(refusal),
             }
         }
+        let copy = self.runtime.find_copy(&self.ranges, &mut memory);
+        copy.and_then(|(copy, original)| self.note_copy(copy, original));
         self.runtime.refresh();
         let mut segments = std::mem::take(&mut self.segments);
         for segment in &mut segments {
@@ -117,7 +119,14 @@ impl Job {
             }
             promise.get().is_none()
         });
-        Self { segments, news: self.runtime.take_news(), ..self }
+        Self { segments, news: News { copy, ..self.runtime.take_news() }, ..self }
+    }
+
+    /// The process's own mappings learn of it only after this job's walks.
+    fn note_copy(&mut self, copy: u64, original: u64) -> Option<()> {
+        let frame = self.ranges.iter().find_map(|it| it.frame(original))?;
+        self.ranges.iter_mut().find(|it| it.start == copy)?.bias = frame.0.wrapping_sub(copy);
+        Some(())
     }
 
     fn walk(&mut self, segment: &mut Segment, memory: &mut Memory) -> Result<(), Ending> {

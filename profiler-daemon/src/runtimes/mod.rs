@@ -16,6 +16,7 @@ mod v8;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use profiler_common::cache;
 use profiler_common::frame::{FileId, FileOffset, Frame};
 use profiler_common::managed::{Note, Walker};
 use profiler_common::record::Ending;
@@ -86,6 +87,11 @@ trait Runtime: Send {
         None
     }
 
+    /// Where the process has copied code of the runtime's file to, and from where.
+    fn find_copy(&self, _mappings: &[cache::Range], _memory: &mut Memory) -> Option<(u64, u64)> {
+        None
+    }
+
     /// Comes before each batch of steps and names.
     fn refresh(&mut self) {}
 
@@ -111,6 +117,7 @@ impl Refusal {
 struct News {
     version: Option<String>,
     walker: Option<Walker>,
+    copy: Option<(u64, u64)>,
     /// For the kernel's cache, each with its key.
     rules: Vec<(Frame, Block)>,
 }

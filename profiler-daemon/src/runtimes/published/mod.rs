@@ -155,6 +155,6 @@ impl Runtime for Published {
 
     fn take_news(&mut self) -> News {
         let walker = self.source.as_ref().map(|_| self.rules.walker());
-        News { walker, rules: self.rules.take_blocks(), version: None }
+        News { walker, rules: self.rules.take_blocks(), ..News::default() }
     }
 }

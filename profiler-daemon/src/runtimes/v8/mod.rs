@@ -8,6 +8,7 @@ mod positions;
 
 use std::ops::Range;
 
+use profiler_common::cache;
 use profiler_common::frame::{Frame, Place};
 use profiler_common::managed::{Method, Note, NoteKind, Target, Walker, v8};
 use profiler_common::record::Ending;
@@ -30,6 +31,9 @@ pub(super) const KIND: Kind = Kind {
 
 /// Of a function whose code has gone.
 const UNKNOWN_TIER: &str = "[JavaScript]";
+
+const PAGE: u64 = 4096;
+const PADDING_PAGES: u64 = 4;
 
 struct V8 {
     layout: Layout,
@@ -57,6 +61,23 @@ impl Runtime for V8 {
         (walker.code_start, walker.code_len) =
             (self.builtins.start.0, self.builtins.end.0.saturating_sub(self.builtins.start.0));
         Ok(walker)
+    }
+
+    /// V8 maps its builtins again near the code that it generates. On overlayfs it copies them.
+    fn find_copy(&self, mappings: &[cache::Range], memory: &mut Memory) -> Option<(u64, u64)> {
+        let first = self.builtins.start.0.next_multiple_of(PAGE);
+        let len = self.builtins.end.0.checked_sub(first)?;
+        let original = mappings.iter().find_map(|it| {
+            Some(first.wrapping_sub(it.bias)).filter(|&at| it.frame(at).is_some())
+        })?;
+        let is_anonymous =
+            |it: &cache::Range| it.frame(it.start) == Some(Frame::anonymous(it.start));
+        let alike = mappings.iter().filter(|it| is_anonymous(it) && it.len.abs_diff(len) < len / 2);
+        let mut head = |address| memory.get::<[u64; 32]>(address, 0u8);
+        // They begin at a page, after some padding.
+        let origins = (0..PADDING_PAGES).map(|page| original + page * PAGE);
+        itertools::iproduct!(alike.map(|it| it.start), origins)
+            .find(|&(copy, origin)| head(copy).is_some_and(|it| Some(it) == head(origin)))
     }
 
     /// A young function moves within milliseconds, and another may be where the stack points. So it
