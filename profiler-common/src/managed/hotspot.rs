@@ -321,7 +321,10 @@ impl<T: Target> Step<'_, T> {
         let is_call_stub = self.layout.call_stub.contains(self.cursor.ip);
         if self.cursor.is_caller != 0 {
             return match blob.frame_words {
-                0 => return_from_frame(self.cursor, self.target),
+                0 if is_call_stub || self.has_own_frame() => {
+                    return_from_frame(self.cursor, self.target)
+                }
+                0 => Err(Ending::NO_UNWIND_INFO),
                 words => self.leave_frame(words),
             };
         }
