@@ -29,6 +29,8 @@ mod native {
     /// With no link register, this slot follows `rax`, which tells `clone`'s child from its parent.
     pub const LINK: usize = 10;
     pub const FOURTH_SYSCALL_ARGUMENT: usize = 7;
+    /// A function's first three.
+    pub const ARGUMENTS: [usize; 3] = [14, 13, 12];
     /// Where Go code keeps its goroutine.
     pub const GOROUTINE: usize = 1;
     /// Bytes below the stack pointer that signal handlers leave alone.
@@ -62,6 +64,8 @@ mod native {
     pub const FP: usize = 29;
     pub const LINK: usize = 30;
     pub const FOURTH_SYSCALL_ARGUMENT: usize = 3;
+    /// A function's first three.
+    pub const ARGUMENTS: [usize; 3] = [0, 1, 2];
     /// Where Go code keeps its goroutine.
     pub const GOROUTINE: usize = 28;
     /// Bytes below the stack pointer that may hold a saved frame pointer: Go keeps it there.

@@ -86,11 +86,17 @@ pub const fn row(offset: u16, rule: u16) -> u32 {
 /// The index of the entry with this key.
 #[inline(always)]
 pub fn find(cache: &impl Cache, key: u64) -> Option<u32> {
+    find_with_count(cache, key).map(|it| it.0)
+}
+
+#[inline(always)]
+pub fn find_with_count(cache: &impl Cache, key: u64) -> Option<(u32, u64)> {
     let (first, mark) = bucket(key);
     let directory = cache.chunk(0)?;
     let mut ways = (first..first + BUCKET_WORDS).map(|index| directory.word(index));
     let entry = ways.find(|word| word >> 32 << 32 == mark)? as u32;
-    (cache.chunk(entry / CHUNK_WORDS)?.word(entry) == key).then_some(entry)
+    let chunk = cache.chunk(entry / CHUNK_WORDS)?;
+    (chunk.word(entry) == key).then(|| (entry, chunk.word(entry.wrapping_add(1))))
 }
 
 /// The rule for a frame in a file, if its block is in the cache.

@@ -21,13 +21,15 @@ pub struct Slot {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Table {
-    /// Runs of the sampler.
+    /// Runs of the sampler, each by its weight, as all of these are.
     pub runs: u64,
     /// Runs that found a task which is not selected, or is outside the PID namespace.
     pub out_of_scope: u64,
     /// Samples whose record did not fit in the ring buffer.
     pub ring_full: u64,
-    padding: [u64; 5],
+    /// Events that found all of their CPU's scratch space in use. They are not among the runs.
+    pub nested: u64,
+    padding: [u64; 4],
     pub buckets: [[Slot; WAYS]; BUCKETS],
 }
 

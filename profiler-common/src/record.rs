@@ -5,6 +5,7 @@
 //! - Before a miss, the copy of its stack: each [`Piece`] that could be read.
 //! - A cgroup at first sight: a [`Cgroup`], then the names on its path, leaf first, each ending
 //!   in a zero byte.
+//! - A thread that is off its CPU: a [`Miss`] and a [`Sample`], with no frames and no pieces.
 //! - A Python code object at first sight: an [`Excerpt`], then its three parts.
 //!
 //! In a runtime's process the user frames are [`Word`](crate::managed::Word)s. A frame may be
@@ -35,6 +36,28 @@ impl Tag {
     pub const CGROUP: Self = Self(3);
     pub const PIECE: Self = Self(4);
     pub const EXCERPT: Self = Self(5);
+    pub const THREAD: Self = Self(6);
+}
+
+/// What a thread was doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct State(pub u32);
+
+impl State {
+    pub const RUNNING: Self = Self(0);
+    pub const SLEEP: Self = Self(1);
+    pub const DISK: Self = Self(2);
+    pub const QUEUED: Self = Self(3);
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::RUNNING => "running",
+            Self::SLEEP => "sleep",
+            Self::DISK => "disk wait",
+            _ => "run queue",
+        }
+    }
 }
 
 /// Why a walk stopped.
@@ -59,6 +82,7 @@ impl Ending {
     pub const UNSUPPORTED_RULE: Self = Self(12);
     pub const OVERLOADED: Self = Self(13);
     pub const TIMED_OUT: Self = Self(14);
+    pub const WOKE_UP: Self = Self(15);
 
     /// What users are told of a stack that is not whole.
     pub const fn truncation(self) -> Option<&'static str> {
@@ -75,6 +99,7 @@ impl Ending {
             Self::CODE_REPLACED => "code replaced",
             Self::UNSUPPORTED_RULE => "unsupported rule",
             Self::TIMED_OUT => "timed out",
+            Self::WOKE_UP => "woke up",
             _ => "overloaded",
         })
     }
@@ -90,7 +115,7 @@ pub struct Sample {
     pub generation: u32,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
-    /// Under which the in-flight tables count repeats. Zero in a miss.
+    /// Under which the in-flight tables count repeats. Zero in a miss with a copy of its stack.
     pub key: u64,
     /// The cache key of this process's mappings, from its PID, start time and exec generation.
     pub process_key: u64,
@@ -103,6 +128,9 @@ pub struct Sample {
     pub tid: u32,
     pub uid: u32,
     pub mount_namespace: u32,
+    /// How many samples it counts as.
+    pub weight: u32,
+    pub state: State,
     pub process_name: Comm,
     pub thread_name: Comm,
     pub kernel_frames: u16,
@@ -126,6 +154,7 @@ impl Sample {
 #[repr(C)]
 pub struct Miss {
     pub tag: Tag,
+    /// For a thread that is off its CPU, how often it has been given one.
     pub cpu: u32,
     /// The addresses that the kernel tried to copy.
     pub copy_start: u64,

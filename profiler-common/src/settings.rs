@@ -6,6 +6,10 @@ use crate::record::Comm;
 
 pub const MAX_SELECTED_NAMES: usize = 8;
 pub const REJECTED_CGROUPS: usize = 1024;
+pub const LEVELS: u32 = 4;
+pub const THREAD_BATCH: usize = 64;
+/// What one sample of allocations stands for.
+pub const ALLOCATION_BYTES: u64 = 16 << 10;
 /// How many kernel addresses one run of the naming program takes.
 pub const KERNEL_NAME_BATCH: u32 = 64;
 /// Passed as an unused system call argument, for calibration to find among the saved registers.
@@ -29,7 +33,10 @@ pub struct KernelLayout {
     pub task_pid: u32,
     pub task_start_time: u32,
     pub task_exec_id: u32,
+    pub task_group_id: u32,
     pub task_comm: u32,
+    pub task_credentials: u32,
+    pub credentials_user: u32,
     pub task_nsproxy: u32,
     pub task_cgroups: u32,
     pub task_thread_pointer: u32,
@@ -55,6 +62,19 @@ pub struct KernelLayout {
     pub node_name: u32,
     pub node_id: u32,
     pub pt_regs_size: u32,
+    /// These are for threads that are off their CPUs, and zero if they are not needed.
+    pub task_id: u32,
+    pub task_state: u32,
+    pub task_exit_state: u32,
+    pub task_on_cpu: u32,
+    pub task_arrivals: u32,
+    pub task_queued_time: u32,
+    /// In bits.
+    pub task_in_iowait: u32,
+    pub task_pid_links: u32,
+    pub pid_tasks: u32,
+    pub namespace_ids: u32,
+    pub node_slots: u32,
     pub padding: u32,
 }
 
@@ -67,6 +87,15 @@ pub struct Settings {
     pub seed: u64,
     pub address_mask: u64,
     pub ring_bytes: u64,
+    /// The time that one sample stands for. Zero in a dump of threads.
+    pub period: u64,
+    /// How many are possible. Each level of scratch spaces and pairs of tables has as many.
+    pub cpus: u32,
+    pub skips_stacks: u32,
+    /// Whether each sample is sent, and none counted as a repeat.
+    pub sends_all: u32,
+    /// Whether the kernel gives the current task as a pointer that can be followed directly.
+    pub has_typed_tasks: u32,
     pub selects_pids: u32,
     pub selects_cgroups: u32,
     pub selected_name_count: u64,
@@ -90,6 +119,10 @@ pub struct Control {
     pub visited_at: u64,
     /// Until then some runtime's functions die so young that their names cannot wait.
     pub hurry_until: u64,
+    /// Events and waits before this do not count. `u64::MAX` in a pause.
+    pub counting_since: u64,
+    /// The threads to report, by their IDs. Zero is none.
+    pub wanted_threads: [u64; THREAD_BATCH],
     /// Cgroups that are not selected, each at its ID modulo the length.
     pub rejected_cgroups: [u64; REJECTED_CGROUPS],
 }

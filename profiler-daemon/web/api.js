@@ -13,6 +13,24 @@ export function address(path, fields) {
   return path + encode({ ...fields, zone });
 }
 
+/**
+ * @param {Response} response
+ * @returns {Promise<unknown>}
+ */
+async function read(response) {
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+/**
+ * @param {string} duration
+ * @returns {Promise<string>} Its ID, when it has ended.
+ */
+export async function capture(duration) {
+  const url = address("api/capture", { for: duration });
+  return String(await fetch(url, { method: "POST" }).then(read));
+}
+
 /** Asks for one part of the page. A new question cancels the last, and the same is asked once. */
 export class Asker {
   /** @type {{ url: string, controller: AbortController, answer: Promise<unknown> } | null} */
@@ -35,10 +53,7 @@ export class Asker {
     if (this.last?.url !== url) {
       this.forget();
       const controller = new AbortController();
-      const answer = fetch(url, { signal: controller.signal }).then(async (response) => {
-        if (!response.ok) throw new Error(await response.text());
-        return response.json();
-      });
+      const answer = fetch(url, { signal: controller.signal }).then(read);
       this.last = { url, controller, answer };
     }
     return /** @type {Promise<Answers[View]>} */ (this.last.answer);

@@ -1,10 +1,11 @@
 // The page of `inflight ui`: at each change of its state, it asks what that needs and shows it.
 
 import { Asker } from "./api.js";
-import { connectControls, equals, showControls, withFilter } from "./controls.js";
+import { connectControls, equals, showControls, showProblems, withFilter } from "./controls.js";
 import { byId, element } from "./dom.js";
 import { FlameGraph, graphSummary } from "./flame.js";
 import { rate, signed, summary } from "./format.js";
+import { HeatMap } from "./heat-map.js";
 import * as state from "./state.js";
 import { callersView, diffTable, notice, topTable } from "./tables.js";
 import { TimelineChart, layersOf } from "./timeline.js";
@@ -13,9 +14,11 @@ import { TimelineChart, layersOf } from "./timeline.js";
 
 const askers = { timeline: new Asker(), view: new Asker() };
 const container = byId("view", HTMLElement);
-const chart = new TimelineChart(byId("timeline", SVGSVGElement), (span) =>
-  state.set(state.spanFields(state.activeSide(), span)),
-);
+/** @type {(span: Span) => void} */
+const select = (span) => state.set(state.spanFields(state.activeSide(), span));
+const spans = () => ({ base_: state.span("base_"), "": state.span("") });
+const chart = new TimelineChart(byId("timeline", SVGSVGElement), select);
+const heatMap = new HeatMap(byId("heat-map", SVGSVGElement), select);
 const flame = new FlameGraph({
   onZoom: (zoom) => state.set({ zoom }),
   onCallers: (name) => state.set(toCallers(name)),
@@ -91,7 +94,7 @@ function showView({ content, line, coverage, draw }) {
 function showTimeline(timeline) {
   const { start, end, warnings } = timeline.coverage;
   recorded = start && end ? [Date.parse(start), Date.parse(end)] : null;
-  chart.show(timeline, { base_: state.span("base_"), "": state.span("") }, state.activeSide());
+  chart.show(timeline, spans(), state.activeSide());
   const legend = layersOf(timeline).map(({ name, value, colour }) => {
     const onclick = () => state.set(withFilter(equals(state.get("by"), value ?? "")));
     const properties = { className: `swatch ${colour}`, title: name, disabled: value === null };
@@ -101,20 +104,32 @@ function showTimeline(timeline) {
   return warnings;
 }
 
+/**
+ * @param {Heat} heat
+ * @returns {string[]} Its warnings.
+ */
+function showHeat(heat) {
+  recorded = [heat.start, heat.start + heat.cpus.length * heat.step];
+  heatMap.show(heat, spans(), state.activeSide());
+  byId("legend", HTMLElement).replaceChildren("Each column is one second of the capture.");
+  return [];
+}
+
 /** @returns {Promise<void>} */
 async function update() {
   const change = ++changes;
   showControls();
   container.ariaBusy = "true";
-  const [since, until, by] = ["from", "to", "by"].map(state.get);
-  const timeline = askers.timeline.ask("timeline", {
-    since,
-    until,
-    by,
-    label: state.getAll("label"),
-  });
+  const [since, until, by, capture] = ["from", "to", "by", "capture"].map(state.get);
+  const label = state.getAll("label");
   const [chartOutcome, viewOutcome] = await Promise.allSettled([
-    timeline.then((it) => (change === changes ? showTimeline(it) : [])),
+    capture
+      ? askers.timeline
+          .ask("heat", { capture, label })
+          .then((it) => (change === changes ? showHeat(it) : []))
+      : askers.timeline
+          .ask("timeline", { since, until, by, label })
+          .then((it) => (change === changes ? showTimeline(it) : [])),
     askForView().then((it) => (change === changes ? showView(it) : [])),
   ]);
   if (change !== changes) return;
@@ -122,8 +137,7 @@ async function update() {
   const problems = [chartOutcome, viewOutcome].flatMap((it) =>
     it.status === "fulfilled" ? it.value : [String(it.reason.message)],
   );
-  const textContent = [...new Set(problems)].join("\n");
-  Object.assign(byId("problems", HTMLElement), { textContent, hidden: !textContent });
+  showProblems(problems);
   container.ariaBusy = "false";
 }
 

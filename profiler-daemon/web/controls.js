@@ -1,6 +1,6 @@
 // The page's buttons and fields: what they change in its state, and how they show it.
 
-import { Asker, address } from "./api.js";
+import { Asker, address, capture } from "./api.js";
 import { byId, element } from "./dom.js";
 import { dateAndTime } from "./format.js";
 import * as state from "./state.js";
@@ -10,6 +10,7 @@ const NO_SPANS = { ...state.spanFields("", null), ...state.spanFields("base_", n
 const FIELDS = ["from", "to", "find"].map((id) => byId(id, HTMLInputElement));
 const MENUS = ["by", "rows", "sort"].map((id) => byId(id, HTMLSelectElement));
 const CHOICES = { presets: "from", tabs: "tab", sides: "side" };
+const OF_HISTORY = ["presets", "range", "refresh", "grouping", "timeline"];
 const filter = byId("filter", HTMLInputElement);
 const downloads = byId("downloads", HTMLDetailsElement);
 
@@ -48,6 +49,29 @@ function toggleComparing(recorded) {
     const base = state.spanFields("base_", [recorded[0], split]);
     state.set({ ...base, ...state.spanFields("", [split, recorded[1]]) });
   }
+}
+
+/**
+ * @param {string[]} problems
+ * @returns {void}
+ */
+export function showProblems(problems) {
+  const textContent = [...new Set(problems)].join("\n");
+  Object.assign(byId("problems", HTMLElement), { textContent, hidden: !textContent });
+}
+
+/** @returns {void} */
+function connectCapture() {
+  const button = byId("capture", HTMLButtonElement);
+  button.onclick = async () => {
+    Object.assign(button, { disabled: true, textContent: "Capturing…" });
+    await capture(byId("capture-for", HTMLSelectElement).value).then(
+      (id) => state.set({ capture: id, zoom: "", ...NO_SPANS }),
+      (error) => showProblems([error.message]),
+    );
+    Object.assign(button, { disabled: false, textContent: "Capture" });
+  };
+  byId("history", HTMLElement).onclick = () => state.set({ capture: "", ...NO_SPANS });
 }
 
 /** @returns {void} */
@@ -99,6 +123,7 @@ export function connectControls(recorded) {
     if (target !== downloads.firstElementChild) downloads.open = false;
   });
   connectFilter();
+  connectCapture();
 }
 
 /** @returns {void} */
@@ -130,15 +155,20 @@ export function showControls() {
     }
   }
   const [tab, isComparing, isSelected] = [state.get("tab"), state.isComparing(), !!state.span("")];
+  const isCapture = !!state.get("capture");
   const shown = {
+    ...Object.fromEntries(OF_HISTORY.map((id) => [id, !isCapture])),
+    "heat-map": isCapture,
+    history: isCapture,
     rows: tab === "top",
     sort: tab === "top",
     find: tab !== "callers",
     sides: isComparing,
     clear: isSelected,
-    "zoom-in": isSelected && !isComparing,
+    "zoom-in": isSelected && !isComparing && !isCapture,
   };
-  for (const [id, isShown] of Object.entries(shown)) byId(id, HTMLElement).hidden = !isShown;
+  for (const [id, isShown] of Object.entries(shown))
+    byId(id, Element).toggleAttribute("hidden", !isShown);
   byId("compare", HTMLElement).ariaPressed = String(isComparing);
   for (const link of downloads.querySelectorAll("a")) {
     const { extension } = link.dataset;

@@ -64,11 +64,12 @@ export function range(span) {
  * @param {number} nanoseconds
  * @returns {string}
  */
-export function summary({ start, end, duration_nanoseconds: length }, samples, nanoseconds) {
+export function summary({ start, end, duration_nanoseconds: length, event }, samples, nanoseconds) {
+  const counted = event === "alloc" ? "bytes" : event && !nanoseconds ? "events" : "samples";
   return [
     start && end && range([Date.parse(start), Date.parse(end)]),
-    `${samples.toLocaleString("en")} samples`,
-    length && nanoseconds && `${(nanoseconds / length).toFixed(2)} CPUs`,
+    `${samples.toLocaleString("en")} ${counted}`,
+    length && nanoseconds && `${(nanoseconds / length).toFixed(2)} ${event ? "threads" : "CPUs"}`,
   ]
     .filter(Boolean)
     .join(" · ");

@@ -74,8 +74,10 @@ export function activeSide() {
 
 /** @returns {Fields} What the views are about: the dragged range, or else all that is shown. */
 export function selection() {
-  const times = span("") ? spanFields("", span("")) : { since: get("from"), until: get("to") };
-  return { ...times, label: getAll("label") };
+  /** @type {Fields} */
+  const shown = get("capture") ? {} : { since: get("from"), until: get("to") };
+  const times = span("") ? spanFields("", span("")) : shown;
+  return { ...times, label: getAll("label"), capture: get("capture") };
 }
 
 /** @returns {Fields} The same with the baseline, whose filters replace those of the same label. */

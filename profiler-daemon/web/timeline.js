@@ -1,25 +1,13 @@
 // CPU over time as stacked bars, on which a drag selects a range.
 
-import { element, hideTip, showTip } from "./dom.js";
+import { element, shape, showTip } from "./dom.js";
+import { followDrags } from "./drag.js";
 import { dateAndTime, range } from "./format.js";
 
 /** @typedef {{ name: string, value: string | null, colour: string, cpus: number[] }} Layer */
 
 const MARGIN = { left: 34, top: 8, bottom: 18 };
 const TICK_MINUTES = [0.5, 1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10080, 43200];
-
-/**
- * @param {string} tag
- * @param {Record<string, string | number>} attributes
- * @param {string} text
- * @returns {SVGElement}
- */
-function shape(tag, attributes, text = "") {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, String(value));
-  made.textContent = text;
-  return made;
-}
 
 /**
  * @param {Timeline} timeline
@@ -43,6 +31,8 @@ export class TimelineChart {
   layers = [];
   /** @type {number[]} */
   durations = [];
+  /** @type {Marker[]} */
+  markers = [];
   start = 0;
   step = 1;
   /** @type {Record<string, Span | null>} By side. */
@@ -58,20 +48,7 @@ export class TimelineChart {
    */
   constructor(svg, onSelect) {
     this.svg = svg;
-    svg.onpointerdown = (event) => {
-      if (event.button !== 0 || !this.durations.length) return;
-      svg.setPointerCapture(event.pointerId);
-      this.anchor = this.stepAt(event);
-      this.follow(event);
-    };
-    svg.onpointermove = (event) => this.follow(event);
-    svg.onpointerleave = hideTip;
-    svg.onlostpointercapture = () => {
-      const span = this.spans[this.side];
-      this.anchor = null;
-      if (span) onSelect(span);
-    };
-    new ResizeObserver(() => this.draw()).observe(svg);
+    followDrags(svg, this, onSelect);
   }
 
   /**
@@ -82,7 +59,7 @@ export class TimelineChart {
    */
   show(timeline, spans, side) {
     this.layers = layersOf(timeline);
-    this.durations = timeline.duration_nanoseconds;
+    [this.durations, this.markers] = [timeline.duration_nanoseconds, timeline.markers];
     [this.start, this.step] = [Date.parse(timeline.start), timeline.step_nanoseconds / 1e6];
     [this.spans, this.side] = [spans, side];
     this.draw();
@@ -155,7 +132,8 @@ export class TimelineChart {
         shape("text", { x: MARGIN.left - 6, y: y + 3, "text-anchor": "end" }, label),
       ];
     });
-    this.svg.replaceChildren(...grid.flat(), ...this.bars(scale), ...this.ticks(), this.overlay);
+    const parts = [grid.flat(), this.bars(scale), this.ticks(), this.flags(), this.overlay];
+    this.svg.replaceChildren(...parts.flat());
     this.drawSpans();
   }
 
@@ -200,6 +178,24 @@ export class TimelineChart {
       ticks.push(shape("text", place, label));
     }
     return ticks;
+  }
+
+  /** @returns {SVGElement[]} */
+  flags() {
+    return this.markers.flatMap(({ name, start, end }, index) => {
+      const [x, right] = [start, end].map((it) => this.xOf(Date.parse(it)));
+      const box = { x, y: 0, width: Math.max(1.5, right - x), height: Math.max(0, this.floor) };
+      const isLate = x > this.svg.clientWidth / 2;
+      const place = {
+        x: x + (isLate ? -4 : 4),
+        y: 10 + 13 * (index % 3),
+        "text-anchor": isLate ? "end" : "start",
+      };
+      return [
+        shape("rect", { ...box, class: "marker", "fill-opacity": right - x > 3 ? 0.15 : 1 }),
+        shape("text", { ...place, class: "marker" }, name),
+      ];
+    });
   }
 
   /** @returns {void} */

@@ -1,4 +1,4 @@
-// What the server sends. All but Graph are the API's messages, which proto/inflight/v1 describes.
+// What the server sends. All but Graph and Heat are the API's messages, which proto/inflight/v1 describes.
 
 interface Weight {
   samples: number;
@@ -10,6 +10,7 @@ interface Coverage {
   end: string | null;
   duration_nanoseconds: number;
   period_nanoseconds: number;
+  event: string;
   warnings: string[];
 }
 
@@ -53,7 +54,21 @@ interface Diff {
   rows: Change[];
 }
 
+interface Marker {
+  name: string;
+  start: string;
+  end: string;
+}
+
+/** As in src/query/heat.rs. */
+interface Heat {
+  start: number;
+  step: number;
+  cpus: (number | null)[];
+}
+
 interface Timeline {
+  markers: Marker[];
   coverage: Coverage;
   start: string;
   step_nanoseconds: number;
@@ -81,6 +96,7 @@ interface Graph {
 
 interface Answers {
   timeline: Timeline;
+  heat: Heat;
   graph: Graph;
   top: Top;
   diff: Diff;

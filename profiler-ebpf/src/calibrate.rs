@@ -20,16 +20,18 @@ pub fn calibrate(context: RawTracePointContext) -> u32 {
 
     // The user registers top the kernel stack, whose size and padding depend on the build.
     let stack = task.kernel_stack();
-    for size_shift in 14..18 {
-        for padding in [0, 16] {
-            let offset = (1u32 << size_shift).wrapping_sub(padding + setting!(layout.pt_regs_size));
-            let argument = offset.wrapping_add(8 * FOURTH_SYSCALL_ARGUMENT as u32);
-            if field::<u64>(stack, argument) == CALIBRATION_MARK {
-                control.registers_offset = offset.into();
-                debug!(&context, "user registers at {}, PID namespace at depth {}", offset, level);
-                return 0;
-            }
+    let offsets = (0..8u32).map(|it| {
+        (1u32 << (14 + it / 2)).wrapping_sub(it % 2 * 16 + setting!(layout.pt_regs_size))
+    });
+    for offset in offsets.rev() {
+        let argument = offset.wrapping_add(8 * FOURTH_SYSCALL_ARGUMENT as u32);
+        if field::<u64>(stack, argument) == CALIBRATION_MARK {
+            control.registers_offset = offset.into();
         }
     }
+    debug!(
+        &context,
+        "user registers at {}, PID namespace at depth {}", control.registers_offset, level
+    );
     0
 }

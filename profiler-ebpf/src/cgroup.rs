@@ -14,12 +14,6 @@ const MAX_DEPTH: u32 = 16;
 /// Node IDs are unique only within one hierarchy.
 const VERSION_1: u64 = 1 << 63;
 
-/// Changes whenever the task moves to another cgroup.
-#[inline(always)]
-pub fn membership(task: Task) -> u64 {
-    field(task.0, setting!(layout.task_cgroups))
-}
-
 /// The ID and the `kernfs_node` of the task's cgroup: that of version 2, or where that is the
 /// root, that of version 1's pids controller.
 #[inline(always)]
@@ -27,7 +21,7 @@ pub fn of(task: Task) -> (u64, u64) {
     if setting!(layout.css_set_unified) == 0 {
         return (VERSION_1, 0);
     }
-    let set = membership(task);
+    let set = field::<u64>(task.0, setting!(layout.task_cgroups));
     let node_of = |cgroup: u64| field::<u64>(cgroup, setting!(layout.cgroup_node));
     let id_of = |node: u64| field::<u64>(node, setting!(layout.node_id));
     let unified = node_of(field(set, setting!(layout.css_set_unified)));
@@ -57,7 +51,7 @@ pub extern "C" fn introduce_cgroup(cpu: u32) -> i32 {
     }
     scratch.cgroup = Cgroup { tag: Tag::CGROUP, generation, id };
     scratch.cgroup_path_len = 0;
-    let mut node = of(Task::current()).1;
+    let mut node = of(Task(scratch.task)).1;
     for _ in 0..MAX_DEPTH {
         let above = parent(node);
         if above == 0 || append_name(cpu, field(node, setting!(layout.node_name))) == 0 {

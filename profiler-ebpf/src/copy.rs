@@ -3,9 +3,9 @@
 use profiler_common::arch::{self, RED_ZONE};
 use profiler_common::record::{PIECE_BYTES, Piece, Tag};
 
-use crate::maps::{RECORDS, scratch, setting};
+use crate::maps::{RECORDS, scratch};
 use crate::memory::{at_most, read_user};
-use crate::send::ring_used;
+use crate::send::room_for_stacks;
 
 /// A stack whose top is known and within this many pieces is copied whole.
 const MAX_PIECES: u64 = 64;
@@ -32,7 +32,7 @@ pub extern "C" fn copy_stack(cpu: u32) -> i32 {
 
     // Above the process's first frame lie its arguments and environment, which are secret.
     // Above a thread's first frame lies its control block.
-    if start.wrapping_sub(miss.cursor.process_stack) < PIECE_BYTES {
+    if start.wrapping_sub(miss.cursor.process_stack) < PIECE_BYTES || scratch.sample.key != 0 {
         return 0;
     }
     let thread_pointer = scratch.sample.thread_pointer;
@@ -56,9 +56,7 @@ pub extern "C" fn copy_stack(cpu: u32) -> i32 {
 #[inline(never)]
 pub extern "C" fn copy_part(cpu: u32, len: u64) -> i32 {
     let Some(scratch) = scratch(cpu) else { return 0 };
-    // The last eighth of the ring is kept for frames alone, which are a hundredth the size.
-    let room = (setting!(ring_bytes) / 8 * 7).saturating_sub(ring_used());
-    let end = scratch.miss.copy_end.wrapping_add(len.min(room) & !7);
+    let end = scratch.miss.copy_end.wrapping_add(len.min(room_for_stacks()) & !7);
     for _ in 0..MAX_PIECES {
         if copy_piece(cpu, end) == 0 {
             break;

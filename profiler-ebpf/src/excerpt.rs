@@ -1,6 +1,6 @@
 //! Sending what names a Python code object, which may be freed a moment later.
 
-use profiler_common::managed::python::Layout;
+use profiler_common::managed::python::{Layout, MAX_TEXT_BYTES, text};
 use profiler_common::mix;
 use profiler_common::record::{Excerpt, PIECE_BYTES, Tag};
 
@@ -8,7 +8,6 @@ use crate::maps::{EXCERPTS_SENT, SENT_EXCERPTS, entry, scratch};
 use crate::memory::{at_most, read_user, user_word};
 use crate::send;
 
-const MAX_TEXT_BYTES: u64 = 1024;
 /// What the window has left. That covers a function of some 400 lines.
 const MAX_TABLE_BYTES: u64 = 2 * PIECE_BYTES - MAX_TABLE_START;
 const MAX_TABLE_START: u64 = size_of::<Excerpt>() as u64 + 2 * MAX_TEXT_BYTES;
@@ -62,16 +61,13 @@ pub extern "C" fn send_excerpt(cpu: u32) -> i32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn copy_string(cpu: u32, string: u64, offset: u64) -> i32 {
-    const IS_ASCII: u64 = 1 << 4;
     let Some(scratch) = scratch(cpu) else { return 0 };
-    let layout = scratch.walker.layout::<Layout>();
-    let state = field(string, layout.string_state).wrapping_shr(layout.string_width);
-    let data = if state & IS_ASCII != 0 { layout.ascii_data } else { layout.wide_data };
-    let len = at_most::<MAX_TEXT_BYTES>(field(string, layout.length).wrapping_mul(state & 7));
+    let Some((data, len, width)) = text(scratch.walker.layout(), string, user_word) else {
+        return 0;
+    };
+    let len = at_most::<MAX_TEXT_BYTES>(len);
     let offset = at_most::<MAX_TABLE_START>(offset) as usize;
     // SAFETY: the window has room for both bounds together.
-    let was_read = unsafe {
-        read_user(scratch.window.0.as_mut_ptr().add(offset), len, string.wrapping_add(data.into()))
-    };
-    if was_read { ((state & 7) << 16 | len) as i32 } else { 0 }
+    let was_read = unsafe { read_user(scratch.window.0.as_mut_ptr().add(offset), len, data) };
+    if was_read { (width << 16 | len) as i32 } else { 0 }
 }

@@ -10,7 +10,9 @@
 mod calibrate;
 mod cgroup;
 mod copy;
+mod events;
 mod excerpt;
+mod glance;
 mod kernel_names;
 mod managed;
 mod maps;
@@ -20,6 +22,8 @@ mod sampler;
 mod selection;
 mod send;
 mod task;
+mod threads;
+mod waits;
 mod walk;
 
 #[unsafe(link_section = "license")]

@@ -8,6 +8,7 @@ use profiler_common::{arch, mix};
 
 use crate::maps::{Cache, Scratch, scratch};
 use crate::memory::user_word;
+use crate::python::walk_python;
 use crate::task::Task;
 use crate::walk::{GO_ON, Window, append, append_unhashed};
 
@@ -17,11 +18,12 @@ pub const BY_RULES: i32 = -1;
 const RESEND_SHIFT: u32 = 28;
 
 /// Fetches the walker of the process or, before its mappings are in the cache, of its executable.
+/// Python's frames are walked at once.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn load_walker(cpu: u32) -> i32 {
     let Some(scratch) = scratch(cpu) else { return 0 };
-    let mut entry = scratch.mappings as u32;
+    let mut entry = scratch.mappings;
     if entry == 0 {
         scratch.sample.program_key = Task::current().program_key();
         let Some(found) = cache::find(&Cache, scratch.sample.program_key) else { return 0 };
@@ -30,6 +32,8 @@ pub extern "C" fn load_walker(cpu: u32) -> i32 {
     cache::walker(&Cache, entry, &mut scratch.walker);
     if scratch.walker.method == Method::RULES {
         scratch.hash = mix(scratch.hash, scratch.sample.time >> RESEND_SHIFT);
+    } else if scratch.walker.method == Method::PYTHON {
+        walk_python(cpu);
     }
     0
 }
@@ -90,8 +94,7 @@ pub extern "C" fn step_in_v8(cpu: u32, frame: u64) -> i32 {
 #[inline(never)]
 pub extern "C" fn code_at(cpu: u32, address: u64) -> i32 {
     let Some(scratch) = scratch(cpu) else { return 0 };
-    let frame =
-        cache::range(&Cache, scratch.mappings as u32, address).and_then(|it| it.frame(address));
+    let frame = cache::range(&Cache, scratch.mappings, address).and_then(|it| it.frame(address));
     Code::of(frame, &scratch.walker).0
 }
 

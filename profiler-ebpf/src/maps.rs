@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::{self, ArrayOfMaps};
 use aya_ebpf::macros::{btf_map, map};
-use aya_ebpf::maps::{Array, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use profiler_common::cache::{self, CHUNK_WORDS, MAX_CHUNKS, Range};
 use profiler_common::frame::Frame;
 use profiler_common::inflight::Table;
@@ -15,7 +15,8 @@ use profiler_common::rule::Rule;
 use profiler_common::settings::{Control, KERNEL_NAME_BATCH, KernelName, Settings};
 
 use crate::memory::masked;
-use crate::python::Chain;
+use crate::python;
+use crate::waits::{Budget, Wait};
 
 /// Room for every frame of a sample; a power of two, so that a mask bounds an index.
 pub const FRAME_SLOTS: usize = 4096;
@@ -61,15 +62,21 @@ pub static KERNEL_NAMES: Array<KernelName> =
 pub static PROGRAMS_SEEN: Array<u64> = Array::with_max_entries(SEEN_PROGRAMS, 0);
 #[map]
 pub static EXCERPTS_SENT: Array<u64> = Array::with_max_entries(SENT_EXCERPTS, 0);
-/// By CPU. A per-CPU array would cap its values at 32 KiB.
+/// By the kernel's own thread ID.
+#[map]
+pub static WAITS: HashMap<u32, Wait> = HashMap::with_max_entries(1, 0);
+/// By CPU and level. A per-CPU array would cap its values at 32 KiB.
 #[map]
 static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 
-/// The sampler's working memory on one CPU.
+/// The sampler's working memory on one CPU. What every sample touches lies together.
 #[repr(C, align(64))]
 pub struct Scratch {
+    /// The rest of it is stale if its method is none, and that is its last word.
+    pub walker: Walker,
     /// The cache entry with the process's mappings.
-    pub mappings: u64,
+    pub mappings: u32,
+    pub may_have_walker: u32,
     /// The mapping of the last frame, which most often holds the next one too.
     pub range: Range,
     pub hash: u64,
@@ -78,17 +85,26 @@ pub struct Scratch {
     /// `window` holds these addresses of the stack, each at its offset in its piece.
     pub window_start: u64,
     pub window_len: u64,
-    /// The rest of it is stale if its method is none.
-    pub walker: Walker,
-    /// Of the frame that a runtime's step has just left.
-    pub note: Note,
-    pub python: Chain,
+    /// The `task_struct` that is being sampled, and two of its pointers.
+    pub task: u64,
+    pub kernel_stack: u64,
+    pub cgroups: u64,
+    /// The key of the last sample, or zero if it was out of scope.
+    pub last_key: u64,
     /// The record is sent from here or from `sample` on, so these three must not be parted.
     pub miss: Miss,
     pub sample: Sample,
     pub frames: [u64; FRAME_SLOTS],
     pub window: Window,
     pub recent_rules: [(Frame, Rule); RECENT_RULES],
+    /// Of the frame that a runtime's step has just left.
+    pub note: Note,
+    pub python: python::Walk,
+    /// How many programs have it, or are trying to.
+    pub claims: u64,
+    /// A hash of the task that had the last event.
+    pub last_task: u64,
+    pub budget: Budget,
     pub sent_cgroups: [u64; SENT_CGROUPS],
     pub cgroup_path_len: u64,
     /// These two are one record.

@@ -40,6 +40,22 @@ pub fn user_word(address: u64) -> Option<u64> {
     unsafe { read_user(word.as_mut_ptr().cast(), 8, address).then(|| word.assume_init()) }
 }
 
+/// Starts to load a word of a map, so that the wait for it overlaps others.
+#[inline(always)]
+pub fn touch(word: *const u64) {
+    // SAFETY: the verifier checks the address. The read is volatile because its value is not used.
+    unsafe { word.read_volatile() };
+}
+
+/// The only atomic operation of 5.10.
+#[inline(always)]
+pub fn add_atomically(word: &mut u64, amount: u64) {
+    // SAFETY: the word is valid.
+    unsafe {
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) word, in(reg) amount, options(nostack))
+    };
+}
+
 /// `value & MASK`. LLVM drops a mask that it can prove idle, and 5.10's verifier cannot follow.
 #[inline(always)]
 pub fn masked<const MASK: u64>(mut value: u64) -> u64 {

@@ -1,57 +1,94 @@
-//! The program that runs at each tick of a CPU's clock.
+//! Taking a sample, as at each tick of a CPU's clock.
 
-use aya_ebpf::bindings::bpf_perf_event_data;
-use aya_ebpf::helpers::{bpf_get_current_uid_gid, generated};
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use profiler_common::inflight::{BUCKETS, Slot, TICK_SHIFT, Table, table_index};
+use profiler_common::cache::HAS_WALKER;
+use profiler_common::inflight::{BUCKETS, Slot, TICK_SHIFT, Table, WAYS, table_index};
 use profiler_common::managed::Method;
-use profiler_common::record::{Ending, MAX_KERNEL_FRAMES, Tag};
+use profiler_common::record::{Ending, MAX_KERNEL_FRAMES, State, Tag};
 use profiler_common::step::Cursor;
 use profiler_common::{arch, cache, mix};
 
 use crate::managed::load_walker;
 use crate::maps::{Cache, FRAME_SLOTS, TABLES, control, entry, scratch, setting};
-use crate::memory::{field, masked, read_kernel};
-use crate::python::walk_python;
-use crate::send::{send_miss, send_sample};
+use crate::memory::{masked, read_kernel, touch};
+use crate::send::{room_for_stacks, send_miss, send_sample};
 use crate::task::Task;
-use crate::{cgroup, selection, walk};
+use crate::{cgroup, glance, selection, walk};
+
+/// The record, and the frames of a usual stack.
+const WARMED_LINES: usize = 12;
 
 #[perf_event]
 pub fn sample(context: PerfEventContext) -> u32 {
-    take(context.ctx);
+    at_tick::<true>(context)
+}
+
+/// Leaves every walk to the daemon, and so is far sooner verified.
+#[perf_event]
+pub fn sample_unwalked(context: PerfEventContext) -> u32 {
+    at_tick::<false>(context)
+}
+
+#[inline(always)]
+fn at_tick<const WALKS: bool>(context: PerfEventContext) -> u32 {
+    // SAFETY: the helper has no preconditions, and the context starts with the interrupted registers.
+    let (cpu, ip) = unsafe {
+        (generated::bpf_get_smp_processor_id(), context.ctx.cast::<i64>().add(arch::IP).read())
+    };
+    take::<WALKS>(context.ctx.cast(), cpu, 1, State::RUNNING, ip < 0);
     0
 }
 
 #[inline(always)]
-fn take(context: *mut bpf_perf_event_data) -> Option<()> {
-    // SAFETY: the helper has no preconditions.
-    let cpu = unsafe { generated::bpf_get_smp_processor_id() };
-    let scratch = scratch(cpu)?;
-    // SAFETY: the field is valid. It is read once, so that the whole sample is of one generation.
-    let generation = unsafe { (&raw const control()?.generation).read_volatile() };
-    let table = entry(&TABLES, table_index(cpu, generation))?;
-    table.runs += 1;
-    scratch.sample.generation = generation;
+pub fn generation() -> u32 {
+    // SAFETY: the field is valid.
+    control().map_or(0, |it| unsafe { (&raw const it.generation).read_volatile() })
+}
 
+/// Samples the current task. `cpu` says which scratch space and tables to use.
+#[inline(always)]
+pub fn take<const WALKS: bool>(
+    context: *mut c_void,
+    cpu: u32,
+    weight: u32,
+    state: State,
+    is_in_kernel: bool,
+) {
+    // It is read once, so that the whole sample is of one generation.
+    let generation = generation();
+    let (Some(scratch), Some(table)) = (scratch(cpu), entry(&TABLES, table_index(cpu, generation)))
+    else {
+        return;
+    };
+    // They have left the CPU's caches, and the last sample's bucket is the likeliest.
+    let record = (&raw const scratch.miss).cast::<u64>();
+    (0..WARMED_LINES).for_each(|line| touch(record.wrapping_add(8 * line)));
+    touch(&bucket_of(table, scratch.last_key)[0].key);
+    table.runs += u64::from(weight);
+    (scratch.sample.generation, scratch.sample.weight, scratch.sample.state) =
+        (generation, weight, state);
+    scratch.last_key = 0;
     if begin(cpu) == 0 {
-        table.out_of_scope += 1;
-        return None;
+        table.out_of_scope += u64::from(weight);
+        return;
     }
-    // SAFETY: the context starts with the interrupted registers.
-    if (unsafe { context.cast::<i64>().add(arch::IP).read() }) < 0 {
+    if is_in_kernel && setting!(skips_stacks) == 0 {
         let (frames, size) = (scratch.frames.as_mut_ptr().cast(), 8 * MAX_KERNEL_FRAMES as u32);
         // SAFETY: there is room for these frames.
-        let len = unsafe { generated::bpf_get_stack(context.cast(), frames, size, 0) };
+        let len = unsafe { generated::bpf_get_stack(context, frames, size, 0) };
         scratch.sample.kernel_frames = (len.max(0) as u64 / 8) as u16;
         hash_kernel_frames(cpu);
     }
-    walk_user_stack(cpu);
-    if count_or_send(cpu) == 0 {
-        table.ring_full += 1;
+    if find_user_stack(cpu) != 0 && WALKS {
+        walk_user_stack(cpu);
     }
-    None
+    if count_or_send(cpu) == 0 {
+        table.ring_full += u64::from(weight);
+    }
 }
 
 /// Starts a sample of the current task. Gives 0 if it is out of scope.
@@ -59,23 +96,29 @@ fn take(context: *mut bpf_perf_event_data) -> Option<()> {
 #[inline(never)]
 pub extern "C" fn begin(cpu: u32) -> i32 {
     let Some(scratch) = scratch(cpu) else { return 0 };
-    let task = Task::current();
+    glance::at_current(scratch);
     let sample = &mut scratch.sample;
-    sample.process_key = task.process_key();
     (sample.pid, sample.kernel_frames, sample.user_frames) = (0, 0, 0);
-    scratch.mappings = cache::find(&Cache, sample.process_key).unwrap_or(0).into();
+    let (entry, count) =
+        cache::find_with_count(&Cache, sample.process_key).unwrap_or((0, HAS_WALKER));
+    (scratch.mappings, scratch.may_have_walker) = (entry, (count & HAS_WALKER != 0).into());
     // The daemon installs mappings only for processes that it can see.
-    if (scratch.mappings == 0 || selection::is_active()) && identify(cpu) == 0 {
+    if (entry == 0 || selection::is_active()) && identify(cpu) == 0 {
         return 0;
     }
-    sample.uid = bpf_get_current_uid_gid() as u32;
-    // SAFETY: the first helper has no preconditions, and the name is 16 bytes at a multiple of 8.
-    let name = unsafe {
+    // SAFETY: the helper has no preconditions, and the references are valid. The verifier allows
+    // arithmetic on a pointer only once it has been through memory.
+    let (cgroups, name) = unsafe {
         sample.time = generated::bpf_ktime_get_ns();
-        generated::bpf_get_current_comm(sample.thread_name.as_mut_ptr().cast(), 16);
-        (&raw const sample.thread_name).cast::<[u64; 2]>().read()
+        (
+            (&raw const scratch.cgroups).read_volatile(),
+            (&raw const sample.thread_name).cast::<[u64; 2]>().read(),
+        )
     };
-    let labels = mix(mix(sample.process_key, cgroup::membership(task)), sample.uid.into());
+    let labels = mix(
+        mix(sample.process_key, cgroups),
+        u64::from(sample.state.0) << 32 | u64::from(sample.uid),
+    );
     scratch.hash = mix(mix(labels, name[0]), name[1]);
     1
 }
@@ -85,7 +128,7 @@ pub extern "C" fn begin(cpu: u32) -> i32 {
 #[inline(never)]
 pub extern "C" fn identify(cpu: u32) -> i32 {
     let (Some(scratch), Some(control)) = (scratch(cpu), control()) else { return 0 };
-    let task = Task::current();
+    let task = Task(scratch.task);
     let leader = task.leader();
     let Some(pid) = leader.visible_id(control) else { return 0 };
     let sample = &mut scratch.sample;
@@ -112,33 +155,37 @@ pub extern "C" fn hash_kernel_frames(cpu: u32) -> i32 {
     0
 }
 
+/// Gives 0 unless there is one, and the cache has its mappings.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn walk_user_stack(cpu: u32) -> i32 {
+pub extern "C" fn find_user_stack(cpu: u32) -> i32 {
     let (Some(scratch), Some(control)) = (scratch(cpu), control()) else { return 0 };
     (scratch.sample.ending, scratch.sample.chain_steps) = (Ending::WHOLE, 0);
     (scratch.walker.method, scratch.sample.program_key) = (Method::NONE, 0);
-    let task = Task::current();
-    let memory = task.memory();
-    // During exec the registers and the address space belong to different programs.
-    if memory == 0 || task.in_execve() {
+    let miss = &mut scratch.miss;
+    let process_stack = miss.cursor.process_stack;
+    if process_stack == 0 || setting!(skips_stacks) != 0 {
         return 0;
     }
-    let miss = &mut scratch.miss;
-    read_kernel(&mut miss.registers, task.kernel_stack().wrapping_add(control.registers_offset));
+    read_kernel(&mut miss.registers, scratch.kernel_stack.wrapping_add(control.registers_offset));
     // Kernel threads that borrow an address space, and io_uring's workers, never ran user code.
     if miss.registers.0[arch::IP] == 0 {
         return 0;
     }
-    let process_stack = field(memory, setting!(layout.mm_start_stack));
     miss.cursor = Cursor::new(&miss.registers, process_stack, setting!(address_mask));
-    load_walker(cpu);
-    if scratch.walker.method == Method::PYTHON {
-        walk_python(cpu);
+    if scratch.may_have_walker != 0 {
+        load_walker(cpu);
     }
+    scratch.sample.ending = Ending::UNFINISHED;
+    (scratch.mappings != 0).into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn walk_user_stack(cpu: u32) -> i32 {
+    let Some(scratch) = scratch(cpu) else { return 0 };
     (scratch.range.len, scratch.window_len) = (0, 0);
-    let ending = if scratch.mappings == 0 { Ending::UNFINISHED } else { walk::walk(cpu) };
-    scratch.sample.ending = ending;
+    scratch.sample.ending = walk::walk(cpu);
     scratch.last_depth = scratch.sample.frame_count();
     scratch.sample.chain_steps = scratch.miss.cursor.chain_steps as u16;
     0
@@ -150,11 +197,22 @@ pub extern "C" fn walk_user_stack(cpu: u32) -> i32 {
 pub extern "C" fn count_or_send(cpu: u32) -> i32 {
     let Some(scratch) = scratch(cpu) else { return 0 };
     let Some(table) = entry(&TABLES, table_index(cpu, scratch.sample.generation)) else { return 0 };
-    let key = mix(scratch.hash, scratch.sample.ending.0.into()) | 1 << 63;
+    let mut key = mix(scratch.hash, scratch.sample.ending.0.into());
+    let is_miss = scratch.sample.ending == Ending::UNFINISHED;
+    // With no copy of their stacks, misses at one place end alike, and so can be counted too.
+    let is_countable = !is_miss || room_for_stacks() == 0;
+    if is_miss {
+        key = mix(
+            mix(key, scratch.miss.cursor.ip),
+            if arch::HAS_LINK_REGISTER { scratch.miss.cursor.link } else { 0 },
+        );
+    }
+    key |= 1 << 63;
+    scratch.last_key = key;
     let last_tick = (scratch.sample.time >> TICK_SHIFT) as u32;
-    let finished = scratch.sample.ending != Ending::UNFINISHED;
-    if finished && let Some(slot) = slot_with(table, key, key) {
-        (slot.repeats, slot.last_tick) = (slot.repeats + 1, last_tick);
+    if is_countable && let Some(slot) = slot_with(table, key, key) {
+        (slot.repeats, slot.last_tick) =
+            (slot.repeats.wrapping_add(scratch.sample.weight), last_tick);
         return 1;
     }
 
@@ -163,16 +221,15 @@ pub extern "C" fn count_or_send(cpu: u32) -> i32 {
     }
     (scratch.sample.tag, scratch.sample.thread_pointer) =
         (Tag::SAMPLE, Task::current().thread_pointer());
-    if !finished {
-        scratch.sample.key = 0;
-        return send_miss(cpu);
-    }
-    scratch.sample.key = key;
-    if send_sample(cpu) == 0 {
+    scratch.sample.key = if is_countable { key } else { 0 };
+    if (if is_miss { send_miss(cpu) } else { send_sample(cpu) }) == 0 {
         return 0;
     }
     // With its bucket full, the stack is sent again next time.
-    if let Some(slot) = slot_with(table, key, 0) {
+    if is_countable
+        && setting!(sends_all) == 0
+        && let Some(slot) = slot_with(table, key, 0)
+    {
         *slot = Slot { key, repeats: 0, last_tick };
     }
     1
@@ -180,7 +237,11 @@ pub extern "C" fn count_or_send(cpu: u32) -> i32 {
 
 /// The slot that holds `wanted` in the bucket of `key`.
 #[inline(always)]
-fn slot_with(table: &mut Table, key: u64, wanted: u64) -> Option<&mut Slot> {
-    let bucket = &mut table.buckets[masked::<{ BUCKETS as u64 - 1 }>(key) as usize];
-    bucket.iter_mut().find(|slot| slot.key == wanted)
+pub fn slot_with(table: &mut Table, key: u64, wanted: u64) -> Option<&mut Slot> {
+    bucket_of(table, key).iter_mut().find(|slot| slot.key == wanted)
+}
+
+#[inline(always)]
+fn bucket_of(table: &mut Table, key: u64) -> &mut [Slot; WAYS] {
+    &mut table.buckets[masked::<{ BUCKETS as u64 - 1 }>(key) as usize]
 }

@@ -1,14 +1,12 @@
 //! Which tasks are profiled.
 
-use core::arch::asm;
-
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use profiler_common::record::Sample;
 use profiler_common::settings::{Control, MAX_SELECTED_NAMES, REJECTED_CGROUPS};
 
 use crate::maps::{SELECTED_PIDS, SETTINGS, control, entry, setting};
-use crate::memory::masked;
+use crate::memory::{add_atomically, masked};
 use crate::task::Task;
 
 /// Whether the user chose targets at all.
@@ -58,10 +56,7 @@ pub fn follow_fork(context: RawTracePointContext) -> u32 {
     let Some(word) = entry(&SELECTED_PIDS, pid / 64) else { return 0 };
     let inherited = parent.leader().visible_id(control).is_some_and(has_selected_pid);
     let change = u64::from(inherited).wrapping_sub(*word >> (pid % 64) & 1) << (pid % 64);
-    // SAFETY: the word is valid. Adding is 5.10's only atomic operation, and it is enough, since
-    // nothing else changes this PID's bit meanwhile.
-    unsafe {
-        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) word, in(reg) change, options(nostack))
-    };
+    // Adding is enough, since nothing else changes this PID's bit meanwhile.
+    add_atomically(word, change);
     0
 }

@@ -14,8 +14,14 @@ use crate::memory::masked;
 use crate::task::Task;
 
 #[inline(always)]
-pub fn ring_used() -> u64 {
+fn ring_used() -> u64 {
     RECORDS.query(BPF_RB_AVAIL_DATA.into())
+}
+
+/// The last eighth of the ring is kept for frames alone, which are a hundredth the size.
+#[inline(always)]
+pub fn room_for_stacks() -> u64 {
+    (setting!(ring_bytes) / 8 * 7).saturating_sub(ring_used())
 }
 
 /// The daemon comes by on a timer, and is woken early only as the ring gets half full.

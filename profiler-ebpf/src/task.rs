@@ -31,14 +31,6 @@ impl Task {
         field(self.0, setting!(layout.task_start_time))
     }
 
-    /// Names the current process's address space, through PID reuse and exec.
-    #[inline(always)]
-    pub fn process_key(self) -> u64 {
-        let tgid = aya_ebpf::helpers::bpf_get_current_pid_tgid() >> 32;
-        let exec_id = field(self.0, setting!(layout.task_exec_id));
-        process_key(mix(mix(mix(setting!(seed), tgid), self.leader().start_time()), exec_id))
-    }
-
     /// The address of its `mm_struct`, or zero.
     #[inline(always)]
     pub fn memory(self) -> u64 {
@@ -46,9 +38,21 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn in_execve(self) -> bool {
-        let bit = setting!(layout.task_in_execve);
+    pub fn waits_for_disk(self) -> bool {
+        let bit = setting!(layout.task_in_iowait);
         field::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0
+    }
+
+    /// How long it has waited for a CPU in all.
+    #[inline(always)]
+    pub fn queued_time(self) -> u64 {
+        field(self.0, setting!(layout.task_queued_time))
+    }
+
+    /// How often it has been given a CPU.
+    #[inline(always)]
+    pub fn arrivals(self) -> u32 {
+        field(self.0, setting!(layout.task_arrivals))
     }
 
     #[inline(always)]

@@ -10,10 +10,10 @@ use profiler_common::step::Stack;
 
 use crate::managed::{BY_RULES, step_in_runtime};
 use crate::maps::{Cache, FRAME_SLOTS, RECENT_RULES, Scratch, scratch};
-use crate::memory::{at_most, masked, read_user};
+use crate::memory::{at_most, masked, read_user, touch};
 
 /// Short loops in global functions verify much sooner than one long loop.
-const STEPS_PER_ROUND: usize = 32;
+const STEPS_PER_ROUND: u64 = 32;
 /// Several frames of the usual size, and little waste beside a large one, whose bytes are cold.
 const WINDOW_BYTES: u64 = 2048;
 const PREFETCHED_RULES: u64 = 48;
@@ -23,7 +23,7 @@ pub const GO_ON: i32 = 0;
 #[inline(always)]
 pub fn walk(cpu: u32) -> Ending {
     prefetch_rules(cpu);
-    for _ in 0..MAX_USER_FRAMES / STEPS_PER_ROUND {
+    for _ in 0..MAX_USER_FRAMES as u64 / STEPS_PER_ROUND {
         let ending = walk_round(cpu);
         if ending != GO_ON {
             return Ending(ending as u8);
@@ -42,8 +42,7 @@ pub extern "C" fn prefetch_rules(cpu: u32) -> i32 {
     for index in 0..PREFETCHED_RULES {
         let frame = scratch.frames
             [masked::<{ FRAME_SLOTS as u64 - 1 }>(first.wrapping_add(index)) as usize];
-        // SAFETY: the reference is valid. The read is volatile because its value is not used.
-        unsafe { core::ptr::read_volatile(&scratch.recent_rules[recent_slot(Frame(frame))].1.0) };
+        touch(&scratch.recent_rules[recent_slot(Frame(frame))].1.0);
     }
     0
 }
@@ -51,7 +50,8 @@ pub extern "C" fn prefetch_rules(cpu: u32) -> i32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn walk_round(cpu: u32) -> i32 {
-    for _ in 0..STEPS_PER_ROUND {
+    // Unrolled, each call would be one more that the processor has forgotten.
+    for _ in 0..at_most::<STEPS_PER_ROUND>(STEPS_PER_ROUND) {
         let ending = walk_step(cpu);
         if ending != GO_ON {
             return ending;
@@ -128,7 +128,7 @@ fn recent_slot(frame: Frame) -> usize {
 pub extern "C" fn find_range(cpu: u32) -> i32 {
     let Some(scratch) = scratch(cpu) else { return 0 };
     let address = scratch.miss.cursor.code_address();
-    let Some(range) = cache::range(&Cache, scratch.mappings as u32, address) else { return 0 };
+    let Some(range) = cache::range(&Cache, scratch.mappings, address) else { return 0 };
     scratch.range = range;
     1
 }

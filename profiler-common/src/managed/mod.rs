@@ -37,13 +37,13 @@ impl Method {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Walker {
-    pub method: Method,
     /// The frames in a file that are walked as generated code is.
     pub code_start: u64,
     pub code_len: u64,
     /// Keeps the rules of its generated code apart from every other process's.
     pub salt: u64,
     layout: [u64; LAYOUT_WORDS],
+    pub method: Method,
 }
 
 /// What lies at an address.

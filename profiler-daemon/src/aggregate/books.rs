@@ -12,6 +12,9 @@ pub enum Loss {
     NamingBehind,
     /// The disk took nothing for longer than memory could hold them.
     Unwritable,
+    /// Too many events interrupted each other on one CPU.
+    Nested,
+    TimelineFull,
 }
 
 impl Loss {
@@ -20,6 +23,8 @@ impl Loss {
             Self::RingFull => "ring buffer full",
             Self::NamingBehind => "naming fell behind",
             Self::Unwritable => "history not writable",
+            Self::Nested => "events nested",
+            Self::TimelineFull => "timeline full",
         }
     }
 }

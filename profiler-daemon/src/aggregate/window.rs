@@ -7,14 +7,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use profiler_common::frame::Frame;
+use profiler_common::frame::{Frame, Place};
 use profiler_common::inflight::{Slot, TICK_SHIFT};
-use profiler_common::record::{Comm, Ending, Sample};
+use profiler_common::record::{Comm, Ending, Sample, State};
 
 use super::{Books, Loss};
 use crate::capture::tables::Counts;
 use crate::process::cgroup::CgroupPath;
 use crate::process::{Binaries, ImageRef};
+use crate::profile::Mark;
 use crate::runtimes::{Named, Names, Report, Runtimes};
 use crate::unwind::Stale;
 
@@ -22,6 +23,7 @@ use crate::unwind::Stale;
 pub struct Identity {
     pub pid: u32,
     pub uid: u32,
+    pub state: State,
     pub process_name: Comm,
     pub thread_name: Comm,
     pub executable: Option<PathBuf>,
@@ -34,6 +36,7 @@ struct IdentityKey {
     cgroup: u64,
     pid: u32,
     uid: u32,
+    state: State,
     process_name: Comm,
     thread_name: Comm,
 }
@@ -45,9 +48,10 @@ pub struct RawSample {
     pub frames: Range<u32>,
     pub ending: Ending,
     pub count: u64,
-    /// Zero if the daemon finished the walk.
+    /// Zero if the daemon finished the walk from a copy of the stack.
     key: u64,
-    time: u64,
+    pub time: u64,
+    pub tid: u32,
     kernel_frames: u16,
     /// How many of the frames the kernel found, its own included.
     walked_in_kernel: u16,
@@ -63,6 +67,8 @@ pub struct RawWindow {
     /// The frames of runtimes, by their numbers.
     pub named: Vec<Named>,
     pub runtimes: Vec<Report>,
+    /// On the monotonic clock.
+    pub marks: Vec<Mark>,
     pub binaries: Binaries,
     /// Complete but for `reported`.
     pub books: Books,
@@ -77,6 +83,9 @@ pub struct OpenWindow {
     frames: Vec<Frame>,
     pub cgroups: HashMap<u64, Arc<CgroupPath>>,
     pub names: Names,
+    pub marks: Vec<Mark>,
+    /// The weight of threads that were off their CPUs, which the kernel's tables do not count.
+    pub sleepers: u64,
     /// How many samples the kernel let through that were not selected after all, by key.
     unselected: HashMap<u64, u64>,
 }
@@ -95,12 +104,14 @@ impl OpenWindow {
         runtimes: &mut Runtimes,
         image: impl FnOnce() -> ImageRef,
     ) {
-        let Sample { process_key, cgroup, pid, uid, process_name, thread_name, .. } = *sample;
+        let Sample { process_key, cgroup, pid, uid, state, process_name, thread_name, .. } =
+            *sample;
         let entry = self.identities.entry(IdentityKey {
             process_key,
             cgroup,
             pid,
             uid,
+            state,
             process_name,
             thread_name,
         });
@@ -111,17 +122,19 @@ impl OpenWindow {
         let start = self.frames.len();
         self.frames.extend_from_slice(frames);
         // The kernel gives return addresses, and a call can be its function's last instruction.
-        for frame in self.frames[start..].iter_mut().take(sample.kernel_frames.into()).skip(1) {
+        let callers = self.frames[start..].iter_mut().take(sample.kernel_frames.into()).skip(1);
+        for frame in callers.filter(|it| it.place() != Place::Runtime) {
             frame.0 = frame.0.wrapping_sub(1) | 1 << 63;
         }
-        let Sample { ending, key, time, kernel_frames, chain_steps, .. } = *sample;
+        let Sample { ending, key, time, tid, kernel_frames, chain_steps, .. } = *sample;
         let frames = start as u32..self.frames.len() as u32;
         let walked_in_kernel = kernel_frames + sample.user_frames;
         self.samples.push(RawSample {
             identity,
             frames,
             ending,
-            count: 1,
+            count: sample.weight.into(),
+            tid,
             key,
             time,
             kernel_frames,
@@ -131,7 +144,7 @@ impl OpenWindow {
     }
 
     pub fn add_unselected(&mut self, sample: &Sample) {
-        *self.unselected.entry(sample.key).or_default() += 1;
+        *self.unselected.entry(sample.key).or_default() += u64::from(sample.weight);
     }
 
     /// The processes that were sampled, by their keys.
@@ -154,9 +167,13 @@ impl OpenWindow {
             self.unselected.keys().filter_map(|key| repeats.remove(key)).flatten();
         let unselected = unselected_repeats.map(|slot| u64::from(slot.repeats)).sum::<u64>();
         let out_of_scope = counts.out_of_scope + unselected + self.unselected.values().sum::<u64>();
-        let mut books =
-            Books { taken: counts.runs - out_of_scope, out_of_scope, ..Books::default() };
+        let mut books = Books {
+            taken: counts.runs + counts.nested + self.sleepers - out_of_scope,
+            out_of_scope,
+            ..Books::default()
+        };
         books.lose(Loss::RingFull, counts.ring_full);
+        books.lose(Loss::Nested, counts.nested);
 
         for index in 0..self.samples.len() {
             let first = self.samples[index].clone();
@@ -177,13 +194,14 @@ impl OpenWindow {
         let identities = self.identities.iter().map(|(key, image)| Identity {
             pid: key.pid,
             uid: key.uid,
+            state: key.state,
             process_name: key.process_name,
             thread_name: key.thread_name,
             executable: image.borrow().executable.as_ref().map(|file| file.path.to_path_buf()),
             cgroup: self.cgroups.get(&key.cgroup).cloned(),
         });
         let identities = identities.collect();
-        let Self { samples, frames, names, .. } = self;
+        let Self { samples, frames, names, marks, .. } = self;
         RawWindow {
             times,
             identities,
@@ -191,6 +209,7 @@ impl OpenWindow {
             frames,
             named: names.named,
             runtimes,
+            marks,
             binaries,
             books,
         }

@@ -2,13 +2,18 @@
 
 use anyhow::{Result, ensure};
 use inflight_proto::v1::{self, ProfileChunk};
+use tokio::sync::mpsc;
+use tokio::time::{Duration, timeout};
+use tonic::Status;
 
 use crate::profile::{
-    BinaryInfo, Frame, Labels, Line, Location, LocationKind, Profile, Sample, StringId,
+    BinaryInfo, Frame, Labels, Line, Location, LocationKind, Moment, Profile, Sample, StringId,
 };
 
 /// Clients refuse messages over 4 MiB by default.
 const CHUNK_BYTES: usize = 256 << 10;
+/// A client that reads nothing for this long loses its query.
+const STALLED: Duration = Duration::from_secs(30);
 const KINDS: [(LocationKind, v1::LocationKind); 4] = [
     (LocationKind::Native, v1::LocationKind::Native),
     (LocationKind::Kernel, v1::LocationKind::Kernel),
@@ -64,13 +69,44 @@ pub fn split(profile: &Profile, send: impl FnMut(ProfileChunk) -> Option<()>) ->
     for &Sample { label_set, stack, weight } in &profile.samples {
         out.room(20)?.samples.push(v1::Sample { label_set, frame: stack, weight: weight.into() });
     }
+    for &Moment { time, pid, tid } in &profile.moments {
+        out.room(20)?.moments.push(v1::Moment { time, pid, tid });
+    }
+    for mark in &profile.marks {
+        out.room(mark.name.len() + 40)?.markers.push(mark.clone().into());
+    }
     (out.send)(ProfileChunk { is_last: true, ..out.chunk })
+}
+
+/// Sends a profile to a client, from a thread that may block.
+pub fn send<T: Send + 'static>(
+    profile: &Profile,
+    sender: mpsc::Sender<Result<T, Status>>,
+    wrap: impl Fn(Option<ProfileChunk>) -> T,
+) {
+    let runtime = tokio::runtime::Handle::current();
+    let send = |chunk| {
+        runtime.block_on(async {
+            timeout(STALLED, sender.send(Ok(wrap(Some(chunk))))).await.ok()?.ok()
+        })
+    };
+    if split(profile, send).is_none() {
+        runtime.spawn(async move {
+            sender.send(Err(Status::aborted("the client stopped reading"))).await.is_ok()
+        });
+    }
 }
 
 /// Appends a chunk to the profile that the chunks before it have made.
 pub fn join(profile: &mut Profile, chunk: ProfileChunk) -> Result<()> {
     const DANGLING: &str = "the reply refers to an entry that it does not have";
-    let Profile { dictionary, stacks, label_sets, samples, coverage, .. } = profile;
+    let Profile { dictionary, stacks, label_sets, samples, moments, marks, coverage, .. } = profile;
+    moments.extend(chunk.moments.iter().map(|&v1::Moment { time, pid, tid }| Moment {
+        time,
+        pid,
+        tid,
+    }));
+    marks.extend(chunk.markers.into_iter().map(Into::into));
     if chunk.coverage.is_some() {
         *coverage = chunk.coverage.into();
     }

@@ -22,9 +22,20 @@ pub struct Client(ProfilerServiceClient<Channel>);
 /// The windows that the daemon closes.
 pub struct Windows(Streaming<v1::WatchResponse>);
 
+/// One that is running in the daemon, until this is dropped.
+pub struct Capture {
+    client: Client,
+    id: u64,
+    stream: Streaming<v1::CaptureResponse>,
+}
+
 fn refused(status: Status) -> anyhow::Error {
     match status.code() {
-        Code::InvalidArgument | Code::ResourceExhausted => anyhow!("{}", status.message()),
+        Code::InvalidArgument
+        | Code::ResourceExhausted
+        | Code::PermissionDenied
+        | Code::FailedPrecondition
+        | Code::Internal => anyhow!("{}", status.message()),
         _ => anyhow!("the daemon did not answer: {}", status.message()),
     }
 }
@@ -55,6 +66,19 @@ impl Windows {
     }
 }
 
+impl Capture {
+    /// Ends it, unless its time has.
+    pub async fn finish(mut self) -> Result<Profile> {
+        let _ = self.client.0.stop_capture(v1::StopCaptureRequest { id: self.id }).await;
+        self.wait().await
+    }
+
+    pub async fn wait(mut self) -> Result<Profile> {
+        let profile = next_profile(&mut self.stream, |it| it.chunk).await?;
+        Ok(Profile { roots: query::roots(&[]), ..profile })
+    }
+}
+
 impl Client {
     pub async fn connect(socket: &Path) -> Result<Self> {
         let connected = ProfilerServiceClient::connect(format!("unix:{}", socket.display())).await;
@@ -71,6 +95,29 @@ impl Client {
 
     pub async fn status(&mut self) -> Result<v1::GetStatusResponse> {
         reply(self.0.get_status(v1::GetStatusRequest {}).await)
+    }
+
+    /// Sampling has begun when this returns.
+    pub async fn capture(mut self, request: v1::CaptureRequest) -> Result<Capture> {
+        let mut stream = reply(self.0.capture(request).await)?;
+        let id = stream.message().await.map_err(refused)?.context("the daemon has stopped")?.id;
+        Ok(Capture { client: self, id, stream })
+    }
+
+    pub async fn pause(&mut self) -> Result<()> {
+        reply(self.0.pause(v1::PauseRequest {}).await).map(drop)
+    }
+
+    pub async fn resume(&mut self) -> Result<()> {
+        reply(self.0.resume(v1::ResumeRequest {}).await).map(drop)
+    }
+
+    pub async fn add_marker(&mut self, request: v1::AddMarkerRequest) -> Result<()> {
+        reply(self.0.add_marker(request).await).map(drop)
+    }
+
+    pub async fn markers(&mut self) -> Result<Vec<v1::Marker>> {
+        reply(self.0.list_markers(v1::ListMarkersRequest {}).await).map(|it| it.markers)
     }
 
     pub async fn merge(&mut self, request: v1::QueryRequest) -> Result<Profile> {

@@ -1,5 +1,7 @@
 //! The gRPC server and its client.
 
+mod backend;
+mod captures;
 mod chunks;
 pub mod client;
 mod queries;
@@ -8,4 +10,5 @@ pub mod socket;
 mod status;
 mod watch;
 
-pub use server::serve;
+pub use backend::Backend;
+pub use server::{Served, serve};

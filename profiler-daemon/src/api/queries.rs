@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use inflight_proto::v1::Selection;
+use inflight_proto::v1::{LabelMatcher, MatchKind, Selection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::Status;
 
 use crate::clock::{self, MINUTE};
 use crate::heap;
-use crate::pipeline::Handle;
+use crate::pipeline::{Handle, event};
+use crate::profile::key;
 use crate::query::messages::nanoseconds;
 use crate::query::{self, Cancel};
 use crate::store::History;
@@ -19,6 +20,8 @@ const MAX_QUERIES: usize = 4;
 #[derive(Clone)]
 pub struct Queries {
     pub pipeline: Handle,
+    /// Those of the other events that are recorded, by name.
+    pub others: Arc<[(String, Handle)]>,
     turns: Arc<Semaphore>,
 }
 
@@ -55,8 +58,33 @@ impl From<query::Error> for Status {
 }
 
 impl Queries {
-    pub fn new(pipeline: Handle) -> Self {
-        Self { pipeline, turns: Arc::new(Semaphore::new(MAX_QUERIES)) }
+    pub fn new(pipeline: Handle, others: Vec<(String, Handle)>) -> Self {
+        Self { pipeline, others: others.into(), turns: Arc::new(Semaphore::new(MAX_QUERIES)) }
+    }
+
+    /// Those to the history that the matchers choose. It takes that choice out of them.
+    pub fn chosen_by(&self, matchers: &mut Vec<LabelMatcher>) -> Result<Self, Status> {
+        let is_choice = |it: &mut LabelMatcher| it.key.trim().eq_ignore_ascii_case(key::EVENT);
+        let choice = matchers.extract_if(.., is_choice).last();
+        let is_equal =
+            |it: &LabelMatcher| matches!(it.kind(), MatchKind::Unspecified | MatchKind::Equal);
+        let Some(choice) = choice.filter(|it| it.value != event::CPU || !is_equal(it)) else {
+            return Ok(self.clone());
+        };
+        let found = self.others.iter().find(|it| it.0 == choice.value && is_equal(&choice));
+        found.map(|it| Self { pipeline: it.1.clone(), ..self.clone() }).ok_or_else(|| {
+            let names: Vec<&str> =
+                [event::CPU].into_iter().chain(self.others.iter().map(|it| &*it.0)).collect();
+            Status::invalid_argument(format!(
+                "event must equal one that the daemon records: {names:?}"
+            ))
+        })
+    }
+
+    /// As [`Self::chosen_by`], when that history has caught up.
+    pub async fn of(&self, selection: &mut Option<Selection>) -> Result<Self, Status> {
+        let queries = self.chosen_by(&mut selection.get_or_insert_default().matchers)?;
+        queries.catch_up(selection).await.map(|()| queries)
     }
 
     pub async fn flush(&self) -> Result<(), Status> {
@@ -64,7 +92,7 @@ impl Queries {
     }
 
     /// Brings history up to now, unless the selection ends among windows that have long been stored.
-    pub async fn catch_up(&self, selection: &Option<Selection>) -> Result<(), Status> {
+    async fn catch_up(&self, selection: &Option<Selection>) -> Result<(), Status> {
         let until = selection.as_ref().and_then(|it| it.until).map_or(u64::MAX, nanoseconds);
         if until > clock::wall().saturating_sub(MINUTE) { self.flush().await } else { Ok(()) }
     }

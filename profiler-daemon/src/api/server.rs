@@ -1,75 +1,121 @@
 //! The services of the daemon.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use inflight_proto::v1::profiler_service_server::{ProfilerService, ProfilerServiceServer};
 use inflight_proto::v1::{self, QueryResponse, WatchResponse};
 use tokio::net::UnixListener;
-use tokio::sync::{mpsc, watch};
-use tokio::time::{Duration, timeout};
+use tokio::sync::{RwLock, mpsc, watch};
+use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::{ReceiverStream, UnixListenerStream};
+use tonic::transport::server::UdsConnectInfo;
 use tonic::{Request, Response, Status};
 
+use super::captures::Captures;
 use super::queries::{Queries, shutting_down};
 use super::watch::Watch;
 use super::{chunks, status};
-use crate::pipeline::Handle;
+use crate::clock;
+use crate::pipeline::{Handle, event};
+use crate::profile::Mark;
+use crate::query::messages::nanoseconds;
 use crate::query::{self, Cancel};
-use crate::store::History;
+use crate::store::{History, Markers};
+use crate::symbols::DebugSources;
 
-/// A client that reads nothing for this long loses its query.
-const STALLED: Duration = Duration::from_secs(30);
+const MAX_MARKER_BYTES: usize = 200;
 
 type Reply<T> = Result<Response<T>, Status>;
 
 struct Profiler {
     queries: Queries,
+    captures: Captures,
+    markers: Markers,
+    /// Held while a capture starts, so that a pause misses none.
+    is_paused: RwLock<bool>,
     /// Closed at shutdown.
     is_serving: watch::Receiver<()>,
+}
+
+/// What the daemon has set up.
+pub struct Served {
+    pub pipeline: Handle,
+    /// Those of other events, by name.
+    pub others: Vec<(String, Handle)>,
+    pub markers: Markers,
+    pub debug_sources: DebugSources,
+}
+
+/// Whoever can open the socket may read. Probes slow other users' programs, and a pause hides them.
+fn controlling<T>(request: Request<T>) -> Result<T, Status> {
+    let peer = request.extensions().get::<UdsConnectInfo>().and_then(|it| it.peer_cred);
+    match peer.is_some_and(|it| [0, rustix::process::geteuid().as_raw()].contains(&it.uid())) {
+        true => Ok(request.into_inner()),
+        false => Err(Status::permission_denied(
+            "only root and the daemon's own user may do that; run it with sudo",
+        )),
+    }
 }
 
 impl Profiler {
     async fn answer<R: Send + 'static, A: Send + 'static>(
         &self,
         request: Request<R>,
-        selection: fn(&R) -> &Option<v1::Selection>,
+        selection: fn(&mut R) -> &mut Option<v1::Selection>,
         view: fn(&History, &R, &Cancel) -> Result<A, query::Error>,
     ) -> Reply<A> {
-        let request = request.into_inner();
-        self.queries.catch_up(selection(&request)).await?;
-        let answer = self.queries.run(move |history, cancel| view(history, &request, cancel));
-        answer.await.map(Response::new)
+        let mut request = request.into_inner();
+        let queries = self.queries.of(selection(&mut request)).await?;
+        queries.run(move |history, cancel| view(history, &request, cancel)).await.map(Response::new)
+    }
+
+    async fn set_paused(&self, is_paused: bool) -> Result<(), Status> {
+        let mut state = self.is_paused.write().await;
+        *state = is_paused;
+        let own =
+            [&self.queries.pipeline].into_iter().chain(self.queries.others.iter().map(|it| &it.1));
+        let replies: Vec<_> =
+            own.chain(&self.captures.pipelines()).map(|it| it.set_paused(is_paused)).collect();
+        for reply in replies {
+            // A capture may have ended meanwhile.
+            let _ = reply.await;
+        }
+        Ok(())
+    }
+
+    async fn all_markers(&self) -> Result<Vec<v1::Marker>, Status> {
+        let markers = self.markers.clone();
+        let all = spawn_blocking(move || markers.all()).await.map_err(shutting_down)?;
+        Ok(all
+            .map_err(|it| Status::internal(format!("{it:#}")))?
+            .into_iter()
+            .map(Into::into)
+            .collect())
     }
 }
 
 #[tonic::async_trait]
 impl ProfilerService for Profiler {
     type QueryStream = ReceiverStream<Result<QueryResponse, Status>>;
+    type CaptureStream = ReceiverStream<Result<v1::CaptureResponse, Status>>;
     type WatchStream = ReceiverStream<Result<WatchResponse, Status>>;
 
     async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<Self::QueryStream> {
-        let request = request.into_inner();
-        self.queries.catch_up(&request.selection).await?;
-        let merged = self.queries.run_in_turn(move |it, cancel| query::merge(it, &request, cancel));
+        let mut request = request.into_inner();
+        let queries = self.queries.of(&mut request.selection).await?;
+        let merged = queries.run_in_turn(move |it, cancel| query::merge(it, &request, cancel));
         let ((profile, turn), (sender, receiver)) = (merged.await?, mpsc::channel(2));
-        let runtime = tokio::runtime::Handle::current();
-        tokio::task::spawn_blocking(move || {
-            let send = |chunk| {
-                let sent = sender.send(Ok(QueryResponse { chunk: Some(chunk) }));
-                runtime.block_on(async { timeout(STALLED, sent).await.ok()?.ok() })
-            };
-            match chunks::split(&profile, send) {
-                Some(()) => drop(sender),
-                None => drop(runtime.spawn(async move {
-                    sender.send(Err(Status::aborted("the client stopped reading"))).await
-                })),
-            }
+        spawn_blocking(move || {
+            chunks::send(&profile, sender, |chunk| QueryResponse { chunk });
             drop((profile, turn));
         });
         Ok(Response::new(receiver.into()))
     }
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
-        let watch = Watch::new(self.queries.clone(), request.into_inner()).await?;
+        let mut request = request.into_inner();
+        let watch = Watch::new(self.queries.chosen_by(&mut request.matchers)?, request).await?;
         let (mut is_serving, (sender, receiver)) = (self.is_serving.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             let status = tokio::select! {
@@ -83,52 +129,150 @@ impl ProfilerService for Profiler {
     }
 
     async fn get_top(&self, request: Request<v1::GetTopRequest>) -> Reply<v1::GetTopResponse> {
-        self.answer(request, |it| &it.selection, |a, b, c| query::top(a, b, c)).await
+        self.answer(request, |it| &mut it.selection, |a, b, c| query::top(a, b, c)).await
     }
 
     async fn get_callers(
         &self,
         request: Request<v1::GetCallersRequest>,
     ) -> Reply<v1::GetCallersResponse> {
-        self.answer(request, |it| &it.selection, |a, b, c| query::callers(a, b, c)).await
+        self.answer(request, |it| &mut it.selection, |a, b, c| query::callers(a, b, c)).await
     }
 
-    async fn get_diff(&self, request: Request<v1::GetDiffRequest>) -> Reply<v1::GetDiffResponse> {
-        self.queries.catch_up(&request.get_ref().base).await?;
-        self.answer(request, |it| &it.selection, |a, b, c| query::diff(a, b, c)).await
+    async fn get_diff(
+        &self,
+        mut request: Request<v1::GetDiffRequest>,
+    ) -> Reply<v1::GetDiffResponse> {
+        let other = self
+            .queries
+            .chosen_by(&mut request.get_ref().selection.clone().unwrap_or_default().matchers)?;
+        let base = self.queries.of(&mut request.get_mut().base).await?;
+        if !Arc::ptr_eq(&base.pipeline.history, &other.pipeline.history) {
+            return Err(Status::invalid_argument("both sides must be of the same event"));
+        }
+        self.answer(request, |it| &mut it.selection, |a, b, c| query::diff(a, b, c)).await
     }
 
     async fn get_timeline(
         &self,
         request: Request<v1::GetTimelineRequest>,
     ) -> Reply<v1::GetTimelineResponse> {
-        self.answer(request, |it| &it.selection, query::timeline).await
+        let mut reply = self.answer(request, |it| &mut it.selection, query::timeline).await?;
+        let timeline = reply.get_mut();
+        let start = timeline.start.map_or(0, nanoseconds);
+        let end = start + timeline.step_nanoseconds * timeline.duration_nanoseconds.len() as u64;
+        let is_within = |it: &v1::Marker| {
+            it.start.map_or(0, nanoseconds) < end && it.end.map_or(0, nanoseconds) >= start
+        };
+        timeline.markers =
+            self.all_markers().await.unwrap_or_default().into_iter().filter(is_within).collect();
+        Ok(reply)
     }
 
     async fn list_label_names(
         &self,
         request: Request<v1::ListLabelNamesRequest>,
     ) -> Reply<v1::ListLabelNamesResponse> {
-        self.answer(request, |it| &it.selection, |a, b, c| query::label_names(a, b, c)).await
+        self.answer(request, |it| &mut it.selection, |a, b, c| query::label_names(a, b, c)).await
     }
 
     async fn list_label_values(
         &self,
         request: Request<v1::ListLabelValuesRequest>,
     ) -> Reply<v1::ListLabelValuesResponse> {
-        self.answer(request, |it| &it.selection, |a, b, c| query::label_values(a, b, c)).await
+        self.answer(request, |it| &mut it.selection, |a, b, c| query::label_values(a, b, c)).await
     }
 
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
         self.queries.flush().await?;
-        Ok(Response::new(status::reply(&self.queries.pipeline)))
+        let (is_paused, captures) =
+            (*self.is_paused.read().await, self.captures.pipelines().len() as u32);
+        Ok(Response::new(v1::GetStatusResponse {
+            is_paused,
+            captures,
+            ..status::reply(&self.queries.pipeline)
+        }))
+    }
+
+    async fn get_capabilities(
+        &self,
+        _: Request<v1::GetCapabilitiesRequest>,
+    ) -> Reply<v1::GetCapabilitiesResponse> {
+        let recorded_events = self.queries.others.iter().map(|it| it.0.clone()).collect();
+        let host = spawn_blocking(event::capabilities).await.map_err(shutting_down)?;
+        Ok(Response::new(v1::GetCapabilitiesResponse { recorded_events, ..host }))
+    }
+
+    async fn capture(&self, request: Request<v1::CaptureRequest>) -> Reply<Self::CaptureStream> {
+        let (request, is_paused) = (controlling(request)?, self.is_paused.read().await);
+        if *is_paused {
+            return Err(Status::failed_precondition("sampling is paused; run `inflight resume`"));
+        }
+        Ok(Response::new(self.captures.start(request, self.is_serving.clone()).await?.into()))
+    }
+
+    async fn stop_capture(
+        &self,
+        request: Request<v1::StopCaptureRequest>,
+    ) -> Reply<v1::StopCaptureResponse> {
+        self.captures
+            .stop(controlling(request)?.id)
+            .map(|()| Response::new(v1::StopCaptureResponse {}))
+    }
+
+    async fn pause(&self, request: Request<v1::PauseRequest>) -> Reply<v1::PauseResponse> {
+        controlling(request)?;
+        self.set_paused(true).await.map(|()| Response::new(v1::PauseResponse {}))
+    }
+
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Reply<v1::ResumeResponse> {
+        controlling(request)?;
+        self.set_paused(false).await.map(|()| Response::new(v1::ResumeResponse {}))
+    }
+
+    async fn add_marker(
+        &self,
+        request: Request<v1::AddMarkerRequest>,
+    ) -> Reply<v1::AddMarkerResponse> {
+        let (v1::AddMarkerRequest { name, start, end }, markers) =
+            (controlling(request)?, self.markers.clone());
+        let (is_now, start) =
+            (start.or(end).is_none(), start.map_or_else(clock::wall, nanoseconds));
+        let mut mark = Mark {
+            name: name.trim().to_owned(),
+            times: start..end.map_or(start, nanoseconds),
+            pid: 0,
+        };
+        if !(1..=MAX_MARKER_BYTES).contains(&mark.name.len()) || mark.times.end < start {
+            let rule = format!(
+                "a marker has a name of up to {MAX_MARKER_BYTES} bytes, and does not end before it starts"
+            );
+            return Err(Status::invalid_argument(rule));
+        }
+        // A window ends here, so that what comes before the marker is told from what comes after.
+        if is_now && !*self.is_paused.read().await {
+            self.queries.flush().await?;
+            let boundary = self.queries.pipeline.history.follow().borrow().end;
+            mark.times = boundary..boundary;
+        }
+        let added = spawn_blocking(move || markers.add(&mark)).await.map_err(shutting_down)?;
+        added
+            .map(|()| Response::new(v1::AddMarkerResponse {}))
+            .map_err(|it| Status::internal(format!("{it:#}")))
+    }
+
+    async fn list_markers(
+        &self,
+        _: Request<v1::ListMarkersRequest>,
+    ) -> Reply<v1::ListMarkersResponse> {
+        Ok(Response::new(v1::ListMarkersResponse { markers: self.all_markers().await? }))
     }
 }
 
 /// Serves until `shutdown` resolves and the calls under way have ended.
 pub async fn serve(
     listener: UnixListener,
-    pipeline: Handle,
+    Served { pipeline, others, markers, debug_sources }: Served,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let (health, health_service) = tonic_health::server::health_reporter();
@@ -139,7 +283,13 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let (serving, is_serving) = watch::channel(());
-    let profiler = Profiler { queries: Queries::new(pipeline), is_serving };
+    let profiler = Profiler {
+        queries: Queries::new(pipeline, others),
+        captures: Captures::new(debug_sources, markers.clone()),
+        markers,
+        is_paused: RwLock::new(false),
+        is_serving,
+    };
     tonic::transport::Server::builder()
         .add_service(ProfilerServiceServer::new(profiler))
         .add_service(health_service)

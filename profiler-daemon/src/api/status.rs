@@ -58,5 +58,6 @@ pub fn reply(pipeline: &Handle) -> v1::GetStatusResponse {
         usage: Some(usage),
         problems: history.problems(),
         runtimes: totals.runtimes.into_iter().map(runtime).collect(),
+        ..Default::default()
     }
 }

@@ -191,7 +191,8 @@ fn perf_events(frequency: u32) -> Result<String> {
 
 fn programs(frequency: u32) -> Result<String> {
     let targets = Targets { by_pid: true, by_cgroup: true, names: vec![[1; 16]] };
-    let verified = Capture::load_unchecked(&Options { frequency, targets })?.verified_instructions;
+    let verified = Capture::load_unchecked(&Options { frequency, targets, ..Options::default() })?
+        .verified_instructions;
     Ok(format!("load; the verifier walks {verified} of its {VERIFIER_LIMIT} instructions"))
 }
 

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::{Context, Result, anyhow};
 use rustix::event::epoll;
 
+use super::PerfEvent;
 use super::perf::{self, SidebandRing};
 use super::sideband::{Event, Merger};
 
@@ -15,8 +16,11 @@ struct Cpu {
 }
 
 pub struct Cpus {
-    program: OwnedFd,
+    /// None if nothing is counted on each CPU by itself.
+    pub program: Option<OwnedFd>,
     frequency: u32,
+    /// In place of the clock.
+    event: Option<PerfEvent>,
     online: BTreeMap<u32, Cpu>,
     merger: Merger,
 }
@@ -33,8 +37,8 @@ pub fn possible() -> Result<u32> {
 }
 
 impl Cpus {
-    pub fn new(program: OwnedFd, frequency: u32) -> Self {
-        Self { program, frequency, online: BTreeMap::new(), merger: Merger::default() }
+    pub fn new(program: Option<OwnedFd>, frequency: u32, event: Option<PerfEvent>) -> Self {
+        Self { program, frequency, event, online: BTreeMap::new(), merger: Merger::default() }
     }
 
     /// Starts sampling on each CPU that is new or has been offline. `poller` watches its side-band.
@@ -53,15 +57,22 @@ impl Cpus {
         if !new.is_empty() && !is_first {
             self.merger.add_gap();
         }
+        let Some(program) = &self.program else { return Ok(()) };
         for (&number, cpu) in self.online.iter_mut().filter(|(_, cpu)| cpu.clock.is_none()) {
-            let clock = perf::open_clock(number, self.frequency)
-                .and_then(|clock| {
-                    perf::start_clock(clock.as_fd(), self.program.as_fd()).map(|()| clock)
-                })
+            let clock = match &self.event {
+                Some(event) => perf::open_counter(Some(number), event),
+                None => perf::open_clock(number, self.frequency),
+            };
+            let clock = clock
+                .and_then(|clock| perf::start(clock.as_fd(), program.as_fd()).map(|()| clock))
                 .with_context(|| format!("cannot start the clock of CPU {number}"))?;
             cpu.clock = Some(clock);
         }
         Ok(())
+    }
+
+    pub fn has_clocks(&self) -> bool {
+        self.online.values().any(|cpu| cpu.clock.is_some())
     }
 
     pub fn stop_clocks(&mut self) {

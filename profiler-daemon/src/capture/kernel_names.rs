@@ -44,7 +44,7 @@ impl KernelNames {
             None => loader.program("write_names", ProgramKind::RawTracepoint)?,
             Some(id) => loader.program("print_name", ProgramKind::Iterator(id))?,
         };
-        let map = loader.take_map("KERNEL_NAMES");
+        let map = loader.map("KERNEL_NAMES");
         let printer = match iterator {
             None => Printer::Program(program),
             Some(_) => {

@@ -17,15 +17,19 @@ const NAMES: &str = "task_struct stack mm group_leader thread_pid start_time sel
     start_stack exe_file file f_inode inode i_ino i_generation i_size mnt_ns mnt_namespace ns ns_common \
     inum css_set dfl_cgrp subsys cgroup_subsys_id pids_cgrp_id cgroup_subsys_state cgroup kn \
     kernfs_node __parent parent name id pt_regs bpf_func_id BPF_FUNC_snprintf \
-    bpf_iter_bpf_map_elem";
+    bpf_iter_bpf_map_elem tgid __state state exit_state on_cpu sched_info pcount run_delay in_iowait \
+    real_cred cred uid pid_links tasks pid_namespace idr idr_rt xarray xa_head xa_node slots \
+    BPF_FUNC_get_current_task_btf";
 
 pub struct Kernel {
     pub layout: KernelLayout,
+    pub has_typed_tasks: bool,
     /// In a kernel without `bpf_snprintf`, the BTF ID of the iterator over a map's elements.
     pub naming_iterator: Option<u32>,
 }
 
-pub fn read() -> Result<Kernel> {
+/// `has_waits` if threads are followed off their CPUs, which not every kernel allows.
+pub fn read(has_waits: bool) -> Result<Kernel> {
     let btf = File::open(BTF_PATH)
         .and_then(|file| Btf::read(file, NAMES))
         .with_context(|| format!("cannot read {BTF_PATH}"))?;
@@ -39,6 +43,8 @@ pub fn read() -> Result<Kernel> {
     };
     let at = |structure: &str, member: &str| bits(structure, member).map(|bits| bits / 8);
     let optional = |structure: &str, member: &str| at(structure, member).unwrap_or(0);
+    let waiting =
+        |structure: &str, member: &str| if has_waits { at(structure, member) } else { Ok(0) };
     let pids_controller = btf.enumerator("cgroup_subsys_id", "pids_cgrp_id");
     let layout = KernelLayout {
         task_stack: at("task_struct", "stack")?,
@@ -72,11 +78,28 @@ pub fn read() -> Result<Kernel> {
         node_name: at("kernfs_node", "name")?,
         node_id: at("kernfs_node", "id")?,
         pt_regs_size: btf.size_of("pt_regs").context("this kernel has no `struct pt_regs`")?,
+        task_id: waiting("task_struct", "pid")?,
+        task_group_id: at("task_struct", "tgid")?,
+        // Renamed in 5.14.
+        task_state: waiting("task_struct", "__state")
+            .or_else(|_| waiting("task_struct", "state"))?,
+        task_exit_state: waiting("task_struct", "exit_state")?,
+        task_on_cpu: waiting("task_struct", "on_cpu")?,
+        task_arrivals: waiting("task_struct", "sched_info.pcount")?,
+        task_queued_time: waiting("task_struct", "sched_info.run_delay")?,
+        task_in_iowait: bits("task_struct", "in_iowait")?,
+        task_credentials: at("task_struct", "real_cred")?,
+        task_pid_links: waiting("task_struct", "pid_links")?,
+        credentials_user: at("cred", "uid")?,
+        pid_tasks: waiting("pid", "tasks")?,
+        namespace_ids: waiting("pid_namespace", "idr.idr_rt.xa_head")?,
+        node_slots: waiting("xa_node", "slots")?,
         padding: 0,
     };
     let naming_iterator = match btf.enumerator("bpf_func_id", "BPF_FUNC_snprintf") {
         Some(_) => None,
         None => Some(btf.function_id("bpf_iter_bpf_map_elem").context("no BPF iterators")?),
     };
-    Ok(Kernel { layout, naming_iterator })
+    let has_typed_tasks = btf.enumerator("bpf_func_id", "BPF_FUNC_get_current_task_btf").is_some();
+    Ok(Kernel { layout, has_typed_tasks, naming_iterator })
 }

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use anyhow::{Context, Result};
 use aya::maps::MapData;
 use aya_obj::btf::BtfFeatures;
-use aya_obj::{EbpfSectionKind, Object};
+use aya_obj::{EbpfSectionKind, Object, Program};
 use profiler_common::settings::Settings;
 
 use super::syscall::{self, ProgramKind};
@@ -22,6 +22,9 @@ const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/aarch64.o");
 
 pub struct Loader {
     object: Object,
+    /// Each is linked only when it is wanted, as it then has a copy of every function that it calls.
+    programs: HashMap<String, Program>,
+    code: HashSet<usize>,
     btf: OwnedFd,
     maps: HashMap<String, MapData>,
     /// How many instructions the verifier walked for the largest program so far.
@@ -66,13 +69,17 @@ impl Loader {
             (name.as_str(), map.as_raw_fd(), definition)
         });
         object.relocate_maps(with_descriptors, &code)?;
-        object.relocate_calls(&code)?;
-        Ok(Self { object, btf, maps, most_verified: 0, map_bytes })
+        let programs = std::mem::take(&mut object.programs);
+        Ok(Self { object, programs, code, btf, maps, most_verified: 0, map_bytes })
     }
 
     pub fn program(&mut self, name: &str, kind: ProgramKind) -> Result<OwnedFd> {
-        let program = &self.object.programs[name];
-        let function = &self.object.functions[&program.function_key()];
+        let program = &self.programs[name];
+        let unlinked = self.object.functions[&program.function_key()].clone();
+        self.object.programs = HashMap::from([(name.to_owned(), program.clone())]);
+        self.object.relocate_calls(&self.code)?;
+        let function = self.object.functions.insert(program.function_key(), unlinked);
+        let function = function.as_ref().expect("it was there before");
         let mut log = vec![0; 1 << 13];
         let loaded = syscall::load_program((program, function), kind, self.btf.as_fd(), &mut log);
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
@@ -82,6 +89,10 @@ impl Loader {
         self.most_verified = self.most_verified.max(verified);
         loaded
             .with_context(|| format!("cannot load the BPF program {name}\n{log}").trim().to_owned())
+    }
+
+    pub fn map(&self, name: &str) -> &MapData {
+        &self.maps[name]
     }
 
     /// Programs refer to maps by descriptor until they are loaded, so take maps out last.

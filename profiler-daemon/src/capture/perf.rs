@@ -8,6 +8,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
+use super::PerfEvent;
 use crate::clock;
 
 /// Holds a tenth of a second of the fastest fork-and-exec loop.
@@ -15,13 +16,18 @@ const SIDEBAND_BYTES: usize = 256 << 10;
 /// More than the largest record, which holds a path.
 const FULL_MARGIN: usize = 8 << 10;
 
-fn open(mut attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
-    attr.type_ = abi::PERF_TYPE_SOFTWARE;
+/// For one process or all, on one CPU or all.
+pub(super) fn open(
+    mut attr: perf_event_attr,
+    pid: Option<u32>,
+    cpu: Option<u32>,
+) -> io::Result<OwnedFd> {
+    let [pid, cpu] = [pid, cpu].map(|it| it.map_or(-1, |it| it as i32));
     attr.size = size_of::<perf_event_attr>() as u32;
     let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attr` is valid, and a result that is not negative is a new descriptor.
     unsafe {
-        match perf_event_open(&mut attr, -1, cpu as i32, -1, flags) {
+        match perf_event_open(&mut attr, pid, cpu, -1, flags) {
             ..0 => Err(io::Error::last_os_error()),
             fd => Ok(OwnedFd::from_raw_fd(fd)),
         }
@@ -30,20 +36,37 @@ fn open(mut attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
 
 /// A disabled clock that ticks while the CPU is not idle.
 pub fn open_clock(cpu: u32, frequency: u32) -> io::Result<OwnedFd> {
-    let mut attr =
-        perf_event_attr { config: abi::PERF_COUNT_SW_CPU_CLOCK.into(), ..Default::default() };
+    let mut attr = perf_event_attr {
+        type_: abi::PERF_TYPE_SOFTWARE,
+        config: abi::PERF_COUNT_SW_CPU_CLOCK.into(),
+        ..Default::default()
+    };
     attr.__bindgen_anon_1.sample_period = clock::SECOND / u64::from(frequency);
     attr.set_exclude_idle(1);
     attr.set_disabled(1);
-    open(attr, cpu)
+    open(attr, None, Some(cpu))
 }
 
-/// Runs `program` at each tick from now on.
-pub fn start_clock(clock: BorrowedFd, program: BorrowedFd) -> io::Result<()> {
-    let clock = clock.as_raw_fd();
+/// A disabled event. With no CPU, it is of this thread.
+pub(super) fn open_counter(cpu: Option<u32>, event: &PerfEvent) -> io::Result<OwnedFd> {
+    let mut attr =
+        perf_event_attr { type_: event.kind, config: event.config.into(), ..Default::default() };
+    attr.__bindgen_anon_1.sample_period = event.period;
+    attr.set_disabled(1);
+    open(attr, cpu.is_none().then_some(0), cpu)
+}
+
+/// A refusal for want of privileges says nothing of the machine.
+pub fn is_supported(event: &PerfEvent) -> bool {
+    open_counter(None, event).err().is_none_or(|it| it.kind() == io::ErrorKind::PermissionDenied)
+}
+
+/// Runs `program` at each of an event's samples from now on.
+pub(super) fn start(event: BorrowedFd, program: BorrowedFd) -> io::Result<()> {
+    let event = event.as_raw_fd();
     // SAFETY: both descriptors are open, and neither request takes a pointer.
     let started = unsafe {
-        ioctls::SET_BPF(clock, program.as_raw_fd() as u32) == 0 && ioctls::ENABLE(clock, 0) == 0
+        ioctls::SET_BPF(event, program.as_raw_fd() as u32) == 0 && ioctls::ENABLE(event, 0) == 0
     };
     if started { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
@@ -58,6 +81,7 @@ pub struct SidebandRing {
 impl SidebandRing {
     pub fn open(cpu: u32) -> io::Result<Self> {
         let mut attr = perf_event_attr {
+            type_: abi::PERF_TYPE_SOFTWARE,
             config: abi::PERF_COUNT_SW_DUMMY.into(),
             sample_type: abi::PERF_SAMPLE_TIME.into(),
             read_format: abi::PERF_FORMAT_TOTAL_TIME_RUNNING.into(),
@@ -73,7 +97,7 @@ impl SidebandRing {
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_task(1);
-        let event = open(attr, cpu)?;
+        let event = open(attr, None, Some(cpu))?;
         let opened = clock::monotonic();
         let len = rustix::param::page_size() + SIDEBAND_BYTES;
         Ok(Self { map: MmapOptions::new().len(len).map_raw(event.as_raw_fd())?, event, opened })

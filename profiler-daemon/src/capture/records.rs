@@ -13,6 +13,8 @@ pub enum Record<'a> {
     Miss(&'a Sample, &'a [Frame], &'a Miss, &'a [&'a Piece]),
     /// With the names on its path, leaf first, each ending in a zero byte.
     Cgroup(&'a Cgroup, &'a [u8]),
+    /// One that is off its CPU.
+    Thread(&'a Sample, &'a Miss),
     /// With its parts.
     Excerpt(&'a Excerpt, &'a [u8]),
 }
@@ -44,6 +46,10 @@ pub(super) fn read<'a>(
             }
             Tag::CGROUP => {
                 split(bytes).map(|(cgroup, names)| take(Record::Cgroup(cgroup, names)))?
+            }
+            Tag::THREAD => {
+                let (miss, rest) = split::<Miss>(bytes)?;
+                take(Record::Thread(split(rest)?.0, miss));
             }
             Tag::EXCERPT => split(bytes).map(|(it, parts)| take(Record::Excerpt(it, parts)))?,
             _ => return None,

@@ -39,6 +39,9 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
 pub enum ProgramKind {
     PerfEvent,
     RawTracepoint,
+    Tracepoint,
+    /// A uprobe or a kprobe.
+    Probe,
     /// With the BTF ID of the kernel function that declares the iterator.
     Iterator(u32),
 }
@@ -59,6 +62,8 @@ pub fn load_program(
         load.prog_type = match kind {
             ProgramKind::PerfEvent => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
             ProgramKind::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
+            ProgramKind::Tracepoint => bpf_prog_type::BPF_PROG_TYPE_TRACEPOINT,
+            ProgramKind::Probe => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
             ProgramKind::Iterator(id) => {
                 load.attach_btf_id = id;
                 load.expected_attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;

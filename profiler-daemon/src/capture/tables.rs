@@ -13,6 +13,7 @@ pub struct Counts {
     pub runs: u64,
     pub out_of_scope: u64,
     pub ring_full: u64,
+    pub nested: u64,
     /// The slots that counted repeats. A key comes once for each CPU that saw it.
     pub repeated: Vec<Slot>,
 }
@@ -30,6 +31,7 @@ pub fn take(tables: &[AtomicU64], generation: u32) -> Counts {
     for cpu in 0..tables.len() / TABLE_WORDS / 2 {
         let first = table_index(cpu as u32, generation) as usize * TABLE_WORDS;
         let table = &tables[first..first + TABLE_WORDS];
+        counts.nested += take_word(&table[offset_of!(Table, nested) / 8]);
         let runs = take_word(&table[offset_of!(Table, runs) / 8]);
         if runs == 0 {
             continue;

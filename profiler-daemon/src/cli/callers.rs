@@ -9,8 +9,9 @@ use inflight_proto::v1::{
 };
 use itertools::Itertools;
 
-use super::backend::{Backend, Subject};
+use super::backend::Subject;
 use super::{print, selecting, top};
+use crate::api::Backend;
 use crate::profile::Weight;
 
 #[derive(Args)]

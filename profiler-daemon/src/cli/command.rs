@@ -1,7 +1,8 @@
 //! The command that `record` runs.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
@@ -10,7 +11,7 @@ use tokio::process::{Child, Command};
 
 use super::invoker::Invoker;
 use super::signals::Signals;
-use crate::capture::SelectedPids;
+use crate::pipeline::Pipeline;
 
 /// The limits that the profiler raises for itself, as the command should find them.
 pub struct Limits([(Resource, Rlimit); 2]);
@@ -22,17 +23,31 @@ impl Limits {
 }
 
 /// Starts it selected from before its exec, and under `sudo` as the invoking user.
-pub fn start(words: &[OsString], selected: SelectedPids, limits: Limits) -> io::Result<Child> {
+pub fn start(words: &[OsString], pipelines: &[&Pipeline], limits: Limits) -> io::Result<Child> {
     let invoker = Invoker::find();
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(invoker.iter().flat_map(|it| it.environment.clone()));
+    let selected: Vec<_> = pipelines.iter().map(|it| it.selected_pids.clone()).collect();
+    let keepers: Vec<_> = pipelines.iter().filter_map(|it| it.probes_of_targets()).collect();
+    let mut handshake = None;
+    if !keepers.is_empty() {
+        let (mut ours, theirs) = UnixStream::pair()?;
+        handshake = Some(theirs);
+        std::thread::spawn(move || {
+            ours.read_exact(&mut [0])?;
+            keepers.iter().for_each(|it| it.attach_now());
+            ours.write_all(&[0])
+        });
+    }
     let prepare = move || {
         limits.0.iter().try_for_each(|&(resource, limit)| process::setrlimit(resource, limit))?;
         invoker.as_ref().map_or(Ok(()), Invoker::assume)?;
-        selected.add(std::process::id());
-        Ok(())
+        selected.iter().for_each(|it| it.add(std::process::id()));
+        handshake
+            .iter_mut()
+            .try_for_each(|it| it.write_all(&[0]).and_then(|()| it.read_exact(&mut [0])))
     };
-    // SAFETY: `prepare` makes only system calls and one atomic write.
+    // SAFETY: `prepare` makes only system calls and atomic writes.
     unsafe { command.pre_exec(prepare) }.spawn()
 }
 

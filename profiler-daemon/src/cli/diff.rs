@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueHint};
 use inflight_proto::v1::{self, Change, GetDiffRequest, GetDiffResponse, LabelMatcher, Selection};
-use prost_types::Timestamp;
 
-use super::backend::Backend;
+use super::backend;
 use super::output::Outputs;
-use super::selecting::{self, Selecting, time};
+use super::selecting::{self, Selecting, When, time};
 use super::top::{self, Rows};
 use super::{Socket, print};
 use crate::query::messages::{nanoseconds, timestamp};
@@ -37,35 +36,40 @@ pub struct Diff {
     json: bool,
     /// From this time
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = BASE)]
-    base_since: Option<Timestamp>,
+    base_since: Option<When>,
     /// Up to this time
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = BASE)]
-    base_until: Option<Timestamp>,
+    base_until: Option<When>,
     /// The minute that starts at this time
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = BASE)]
     #[arg(conflicts_with_all = ["base_since", "base_until"])]
-    base_at: Option<Timestamp>,
+    base_at: Option<When>,
     /// In place of any -l with the same key; alone, it compares over the same time
     #[arg(short = 'L', long = "base-label", value_name = "MATCHER", value_parser = parse_matcher, help_heading = BASE)]
     base_labels: Vec<LabelMatcher>,
 }
 
 impl Diff {
-    fn base(&self, selection: &Selection) -> Result<Selection> {
+    async fn base(&self, selection: &Selection) -> Result<Selection> {
         let is_replaced = |it: &LabelMatcher| {
             self.base_labels.iter().any(|new| new.key.eq_ignore_ascii_case(&it.key))
         };
         let kept = selection.matchers.iter().filter(|it| !is_replaced(it));
         let matchers = kept.chain(&self.base_labels).cloned().collect();
         let end = nanoseconds(
-            selection.until.map_or_else(|| time("now"), Ok).map_err(anyhow::Error::msg)?,
+            selection
+                .until
+                .map_or_else(|| selecting::instant("now"), Ok)
+                .map_err(anyhow::Error::msg)?,
         );
         let length = selection.since.map(|since| end.saturating_sub(nanoseconds(since)));
         let before = |until| Some(timestamp(nanoseconds(until).saturating_sub(length?)));
         let after = |since| Some(timestamp(nanoseconds(since).saturating_add(length?)));
-        let (since, until) = match self
-            .base_at
-            .map_or((self.base_since, self.base_until), selecting::minute_from)
+        let (since, until) = match selecting::times(
+            [&self.base_since, &self.base_until, &self.base_at],
+            &self.socket,
+        )
+        .await?
         {
             (None, None) if !self.inputs.is_empty() => (None, None),
             (None, None) if !self.base_labels.is_empty() => (selection.since, selection.until),
@@ -84,16 +88,16 @@ impl Diff {
         self.outputs.check_comparing()?;
         let is_quiet = self.outputs.takes_standard_output();
         ensure!(!(is_quiet && self.json), "--json and -o - cannot share the standard output");
-        let selection = self.selecting.selection()?;
+        let selection = self.selecting.selection(&self.socket).await?;
         let (base, files) =
-            (self.base(&selection)?, [0, 1].map(|it| self.inputs.get(it).map(|it| &**it)));
+            (self.base(&selection).await?, [0, 1].map(|it| self.inputs.get(it).map(|it| &**it)));
         let is_one_source =
             files[0].is_none() || (files[1].is_none() && !self.base_labels.is_empty());
         let mut backend =
-            Backend::open(files[usize::from(!is_one_source)], &self.socket, &selection).await?;
+            backend::open(files[usize::from(!is_one_source)], &self.socket, &selection).await?;
         let mut base_backend = match is_one_source {
             true => None,
-            false => Some(Backend::open(files[0], &self.socket, &base).await?),
+            false => Some(backend::open(files[0], &self.socket, &base).await?),
         };
 
         let ranking = self.rows.ranking();

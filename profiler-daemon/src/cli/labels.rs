@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 use inflight_proto::v1::{ListLabelNamesRequest, ListLabelValuesRequest};
 
-use super::backend::Backend;
+use super::backend;
 use super::selecting::{self, Selecting};
 use super::{Socket, print, top};
 
@@ -32,8 +32,8 @@ pub struct Labels {
 
 impl Labels {
     pub async fn run(self) -> Result<()> {
-        let selection = self.selecting.selection()?;
-        let mut backend = Backend::open(self.file.as_deref(), &self.socket, &selection).await?;
+        let selection = self.selecting.selection(&self.socket).await?;
+        let mut backend = backend::open(self.file.as_deref(), &self.socket, &selection).await?;
         let (selection, limit) = (Some(selection), top::all_if_zero(self.limit));
         let Some(label) = self.key else {
             let answer = backend.label_names(ListLabelNamesRequest { selection }).await?;

@@ -3,17 +3,21 @@
 mod backend;
 mod callers;
 mod command;
+mod count;
 mod daemon;
 mod diff;
 mod doctor;
+mod dump;
 mod invoker;
 mod labels;
 mod live;
 mod manual;
+mod mark;
 mod output;
 mod print;
 mod query;
 mod record;
+mod recording;
 mod sampling;
 mod selecting;
 mod signals;
@@ -29,6 +33,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
+use crate::api::client::Client;
 use crate::symbols::Names;
 use crate::unwind::tables::Tables;
 use crate::worker::{self, Service};
@@ -45,6 +50,10 @@ struct Cli {
 enum Command {
     /// Profile a command, some processes or the whole system, with no daemon
     Record(record::Record),
+    /// Count calls of functions, probes and other events exactly
+    Count(count::Count),
+    /// Show the state and the stack of every thread of a process
+    Dump(dump::Dump),
     /// Profile all the time, keep history, and serve it over gRPC
     Daemon(daemon::Daemon),
     /// Save a profile from the daemon, or convert a file
@@ -63,6 +72,12 @@ enum Command {
     Live(live::Live),
     /// Explore history in a browser
     Ui(ui::Ui),
+    /// Name an instant or a span in history, or list those names
+    Mark(mark::Mark),
+    /// Stop all of the daemon's sampling
+    Pause(Socket),
+    /// Take the daemon's sampling up again
+    Resume(Socket),
     /// Show the daemon's counters and cost
     Status(status::Status),
     /// Check that this machine can be profiled
@@ -118,6 +133,11 @@ fn run() -> Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Record(record) => return record.run().await,
+            Command::Count(count) => return count.run().await,
+            Command::Dump(dump) => return dump.run().await,
+            Command::Mark(mark) => mark.run().await?,
+            Command::Pause(socket) => Client::connect(&socket.path).await?.pause().await?,
+            Command::Resume(socket) => Client::connect(&socket.path).await?.resume().await?,
             Command::Doctor => return doctor::run(),
             Command::Daemon(daemon) => daemon.run().await?,
             Command::Query(query) => query.run().await?,

@@ -23,7 +23,7 @@ pub struct Output {
 
 #[derive(Args)]
 pub struct Outputs {
-    /// Write an .html, .svg, .pb.gz or .folded file, or with - folded stacks to standard output; may be repeated
+    /// Write an .html, .svg, .pb.gz or .folded file, from record also a .json timeline, or with - folded stacks to standard output; may be repeated
     #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = Output::parse)]
     pub files: Vec<Output>,
 }
@@ -78,8 +78,21 @@ impl Output {
 }
 
 impl Outputs {
-    /// Fails now for a file that could not be written later.
+    pub fn needs_timeline(&self) -> bool {
+        self.files.iter().any(|it| it.format.extension == formats::FIREFOX.extension)
+    }
+
+    /// As [`Self::check_recording`], for a profile whose samples have no times.
     pub fn check(&self) -> Result<()> {
+        ensure!(
+            !self.needs_timeline(),
+            "only `inflight record` keeps the times that a .json timeline needs"
+        );
+        self.check_recording()
+    }
+
+    /// Fails now for a file that could not be written later.
+    pub fn check_recording(&self) -> Result<()> {
         let mut files = self.files.iter().filter(|output| output.is_file());
         files.try_for_each(|output| output.draft().map(drop).with_context(|| output.failure()))
     }

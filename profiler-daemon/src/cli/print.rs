@@ -9,6 +9,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use serde::Serialize;
 
 use crate::formats::{is_unprintable, printable};
+use crate::pipeline::event;
 use crate::profile::{Coverage, Weight};
 use crate::query::messages::nanoseconds;
 
@@ -107,11 +108,43 @@ pub fn heading(coverage: &Option<v1::Coverage>, total: Option<v1::Weight>) -> St
     let mut line = range(coverage).map(|it| it + ": ").unwrap_or_default();
     match total.samples {
         0 if line.is_empty() => return "No samples.".to_owned(),
+        count if total.nanoseconds == 0 => {
+            line += &format!("{count} {}", amount_unit(coverage, total))
+        }
         samples => line += &format!("{samples} samples"),
     }
     if total.nanoseconds != 0 && duration != 0 {
-        let cpus = total.nanoseconds as f64 / duration as f64;
-        line += &format!(", {cpus:.2} CPUs busy for {}", self::duration(duration));
+        let rate = total.nanoseconds as f64 / duration as f64;
+        let what = match event(coverage) {
+            "" => "CPUs busy",
+            event::OFF_CPU => "threads waiting",
+            _ => "threads",
+        };
+        line += &format!(", {rate:.2} {what} for {}", self::duration(duration));
     }
     line
+}
+
+fn event(coverage: &Option<v1::Coverage>) -> &str {
+    coverage.as_ref().map_or("", |it| &it.event)
+}
+
+/// The title of a column of amounts.
+pub fn amount_unit(coverage: &Option<v1::Coverage>, total: Weight) -> &'static str {
+    match (event(coverage), total.nanoseconds) {
+        ("", 0) => "samples",
+        ("", _) => "cpu",
+        (event::ALLOC, _) => "bytes",
+        (_, 0) => "events",
+        _ => "time",
+    }
+}
+
+/// The title of a column of amounts for each second.
+pub fn rate_unit(coverage: &Option<v1::Coverage>) -> &'static str {
+    match event(coverage) {
+        "" => "cpus",
+        event::OFF_CPU | event::WALL => "threads",
+        _ => "per s",
+    }
 }

@@ -1,26 +1,27 @@
-//! The options that `record` and `daemon` share, and starting the pipeline from them.
+//! The options that the commands that sample share, and starting the pipeline from them.
 
-use anyhow::{Context, Result};
+use std::path::Path;
+
+use anyhow::Result;
 use clap::{Args, value_parser};
-use profiler_common::record::Comm;
+use inflight_proto::v1::{CaptureRequest, Targets};
 use rustix::process::{
     DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit,
 };
 
-use crate::aggregate::{Books, CgroupSelection};
+use crate::aggregate::Books;
 use crate::capture::checks;
 use crate::heap;
-use crate::pipeline::{Config, Pipeline, Selection};
-use crate::process::procfs;
+use crate::pipeline::{Config, MAX_FREQUENCY, Pipeline};
 use crate::store::Storage;
 use crate::symbols::DebugSources;
 
 const TARGETS: &str = "Targets (each may be repeated; with none, everything)";
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 pub struct Sampling {
     /// Samples a second on each busy CPU [default: 19 for daemon, 97 for record, 997 for record with a target]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=10_000))]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
     pub frequency: Option<u32>,
     /// Fetch missing debug files from this debuginfod server (needs debuginfod-find)
     #[arg(long, value_name = "URL")]
@@ -38,57 +39,37 @@ pub struct Sampling {
     #[arg(long = "unit", value_name = "UNIT", help_heading = TARGETS)]
     units: Vec<String>,
     /// A container, by its ID or the start of it
-    #[arg(long = "container", value_name = "ID", value_parser = container_id, help_heading = TARGETS)]
+    #[arg(long = "container", value_name = "ID", help_heading = TARGETS)]
     containers: Vec<String>,
 }
 
-fn container_id(text: &str) -> Result<String, &'static str> {
-    // Kubernetes shows IDs as in containerd://ID.
-    let id = text.trim().rsplit('/').next().unwrap_or_default().to_lowercase();
-    let is_id = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if is_id { Ok(id) } else { Err("give the container's hexadecimal ID, not its name") }
-}
-
-/// The kernel keeps the first 15 bytes of a name.
-fn comm(name: &str) -> Comm {
-    let mut comm = Comm::default();
-    comm[..15].iter_mut().zip(name.bytes()).for_each(|(to, from)| *to = from);
-    comm
-}
-
-/// A cgroup may be given by its path under the usual mount point.
-fn cgroup_path(path: &str) -> String {
-    let mounts = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup/pids", "/sys/fs/cgroup"];
-    let relative = mounts
-        .iter()
-        .find_map(|mount| std::path::Path::new(path).strip_prefix(mount).ok()?.to_str());
-    relative.unwrap_or(path).to_owned()
-}
-
 impl Sampling {
-    pub fn selection(&self) -> Result<Selection> {
-        let process = |&task: &u32| {
-            procfs::process_of(task).with_context(|| format!("there is no process {task}"))
-        };
-        let cgroups = CgroupSelection {
-            paths: self.cgroups.iter().map(|path| cgroup_path(path)).collect(),
-            units: self.units.clone(),
-            containers: self.containers.clone(),
-        };
-        let (pids, names) =
-            (self.pids.iter().map(process), self.names.iter().map(|name| comm(name)));
-        Ok(Selection {
-            pids: pids.collect::<Result<_>>()?,
-            later_pids: false,
-            names: names.collect(),
-            cgroups,
-        })
+    pub fn of_process(pid: u32, frequency: u32) -> Self {
+        Self { frequency: Some(frequency), pids: vec![pid], ..Self::default() }
+    }
+
+    pub fn targets(&self) -> Targets {
+        let Self { pids, names: processes, cgroups, units, containers, .. } = self.clone();
+        Targets { pids, processes, cgroups, units, containers }
+    }
+
+    pub fn debug_sources(&self) -> DebugSources {
+        DebugSources { debuginfod: self.debuginfod.clone() }
+    }
+
+    /// Gives a request these targets and, if one was chosen, this rate.
+    pub fn complete(&self, request: CaptureRequest) -> CaptureRequest {
+        CaptureRequest {
+            frequency: self.frequency.unwrap_or(request.frequency),
+            targets: Some(self.targets()),
+            ..request
+        }
     }
 
     pub fn start(
         &self,
-        selection: Selection,
-        default_frequency: u32,
+        request: &CaptureRequest,
+        command: Option<&Path>,
         storage: Option<Storage>,
     ) -> Result<Pipeline> {
         // Copies of users' stacks must not end up in a core file.
@@ -97,11 +78,8 @@ impl Sampling {
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
         heap::keep_small();
         let pipeline = Pipeline::start(Config {
-            frequency: self.frequency.unwrap_or(default_frequency),
-            selection,
             storage,
-            debug_sources: DebugSources { debuginfod: self.debuginfod.clone() },
-            program: "/proc/self/exe".into(),
+            ..Config::new(request, command, self.debug_sources())?
         })?;
         if let Err(problem) = checks::file_access() {
             log::warn!("{problem}");

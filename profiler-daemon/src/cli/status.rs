@@ -80,6 +80,7 @@ fn as_text(status: GetStatusResponse) -> String {
             "runtimes",
             breakdown(&runtimes.counts().into_iter().map(|it| (it.0, it.1 as u64)).collect()),
         ),
+        ("captures", status.captures.to_string()),
         ("cpu", format!("{:.2} s", usage.cpu_seconds)),
         (
             "memory",
@@ -88,7 +89,13 @@ fn as_text(status: GetStatusResponse) -> String {
     ];
     let degraded = status.runtimes.iter().filter(|it| !it.problem.is_empty());
     let degraded = degraded.map(|it| degraded_text(it.pid, &it.process, &it.runtime, &it.problem));
-    let problems =
-        status.problems.iter().map(|it| printable(it)).chain(degraded).map(|it| ("PROBLEM", it));
+    let paused = status.is_paused.then(|| "sampling is paused; run `inflight resume`".to_owned());
+    let problems = status
+        .problems
+        .iter()
+        .map(|it| printable(it))
+        .chain(degraded)
+        .chain(paused)
+        .map(|it| ("PROBLEM", it));
     rows.into_iter().chain(problems).map(|(name, value)| format!("{name:<10} {value}")).join("\n")
 }

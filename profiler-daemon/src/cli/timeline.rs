@@ -7,7 +7,7 @@ use clap::{Args, value_parser};
 use inflight_proto::v1::{GetTimelineRequest, GetTimelineResponse};
 
 use super::selecting::{self, Selecting};
-use super::{Socket, print};
+use super::{Socket, mark, print};
 use crate::api::client::Client;
 use crate::query::messages::{nanoseconds, timestamp};
 
@@ -40,9 +40,13 @@ fn table(timeline: &GetTimelineResponse, out: &mut dyn Write) -> io::Result<()> 
         series.iter().map(|it| cpus(&it.nanoseconds, step)).sum::<f64>() + cpus(others, step)
     };
     let most = (0..durations.len()).map(all).fold(f64::MIN_POSITIVE, f64::max);
-    writeln!(out, "{:19} {:>6}  {:30}  busiest", "from", "cpus", "")?;
+    let mut markers = timeline.markers.iter().peekable();
+    writeln!(out, "{:19} {:>6}  {:30}  busiest", "from", print::rate_unit(&timeline.coverage), "")?;
     for (step, &duration) in durations.iter().enumerate() {
         let start = timeline.start.map_or(0, nanoseconds) + step as u64 * timeline.step_nanoseconds;
+        while let Some(marker) = markers.next_if(|it| it.start.map_or(0, nanoseconds) < start) {
+            writeln!(out, "{}", mark::line(marker))?;
+        }
         write!(out, "{} ", print::local(Some(timestamp(start))).strftime("%F %T"))?;
         if duration == 0 {
             writeln!(out, "{:>6}", "-")?;
@@ -54,12 +58,13 @@ fn table(timeline: &GetTimelineResponse, out: &mut dyn Write) -> io::Result<()> 
         let busiest = busiest.map(|(cpus, name)| format!("{cpus:.2} {}", print::name(name, 66)));
         writeln!(out, "{:6.2}  {bar:30}  {}", all(step), busiest.unwrap_or_default())?;
     }
+    markers.try_for_each(|it| writeln!(out, "{}", mark::line(it)))?;
     Ok(())
 }
 
 impl Timeline {
     pub async fn run(self) -> Result<()> {
-        let selection = Some(self.selecting.selection()?);
+        let selection = Some(self.selecting.selection(&self.socket).await?);
         let request = GetTimelineRequest {
             selection,
             group_by: self.by,

@@ -6,8 +6,9 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use inflight_proto::v1::{GetTopRequest, GetTopResponse, Ranking, RowKind, Selection};
 
-use super::backend::{Backend, Subject};
+use super::backend::Subject;
 use super::{print, selecting};
+use crate::api::Backend;
 use crate::profile::Weight;
 use crate::query::ranking_by;
 
@@ -80,7 +81,7 @@ pub fn title(ranking: &Ranking) -> String {
 fn table(top: &GetTopResponse, ranking: &Ranking, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}", print::heading(&top.coverage, top.total))?;
     if !top.rows.is_empty() {
-        let amount = if Weight::from(top.total).nanoseconds == 0 { "samples" } else { "cpu" };
+        let amount = print::amount_unit(&top.coverage, top.total.into());
         writeln!(out, "{amount:>10}   self  total  {}", title(ranking))?;
     }
     top.rows.iter().try_for_each(|row| {

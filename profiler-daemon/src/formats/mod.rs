@@ -1,5 +1,6 @@
 //! The files that a profile can be written as, and read from.
 
+mod firefox;
 mod flame_graph;
 mod folded;
 pub mod html;
@@ -35,7 +36,14 @@ pub const PPROF: Format = Format {
     write: pprof::write,
     can_compare: false,
 };
-const ALL: [Format; 4] = [
+pub const FIREFOX: Format = Format {
+    extension: ".json",
+    media_type: "application/json",
+    write: firefox::write,
+    can_compare: false,
+};
+const ALL: [Format; 5] = [
+    FIREFOX,
     FOLDED,
     PPROF,
     Format {

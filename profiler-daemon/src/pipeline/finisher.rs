@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use foldhash::HashMap;
 use profiler_common::cache::Range;
 use profiler_common::frame::Frame;
-use profiler_common::record::{Ending, Miss, Piece, Sample};
+use profiler_common::record::{Ending, Miss, Piece, Sample, Tag};
 use profiler_common::rule::Rule;
 
 use super::probe::probe;
@@ -51,6 +51,7 @@ pub struct Finisher {
     pub files: Files,
     pub installed: Installed,
     pub runtimes: Runtimes,
+    worth_installing: u64,
     rules: Rules,
     last_ticket: u64,
     /// Reused, so that a miss which need not wait allocates nothing.
@@ -111,36 +112,52 @@ impl Source for Context<'_> {
     }
 }
 
-impl Context<'_> {
-    fn advance(&mut self, walk: &mut Walk, stack: &[&Piece]) -> Progress {
-        if self.image.borrow().is_partial {
-            self.tracker.load(self.image, self.sample, self.process_stack);
-        }
-        let is_probed = !self.image.borrow().is_loading
-            && probe(self.sample, self.image, self.files, self.rules, self.runtimes);
-        self.has_runtime = self.runtimes.of(self.sample.process_key).is_some();
-        if self.has_runtime {
-            self.runtimes.publish_program(self.sample, &mut self.rules.cache);
-        }
-        let progress = match is_probed {
-            true => walk.advance(self, &mut StackCopy::new(&walk.miss, stack)),
-            false => Progress::Waiting,
-        };
-        if matches!(progress, Progress::Waiting) {
-            let (image, sample) = (self.image.borrow(), self.sample);
-            if self.files.has_queued() {
-                for mapping in image.space.mappings().take(OPENED_EAGERLY) {
-                    mapping
-                        .file
-                        .iter()
-                        .for_each(|file| _ = self.files.want(file, mapping, sample.pid));
-                }
-            }
-            let Sample { pid, tid, mount_namespace, .. } = *sample;
-            self.files.open_queued(Requester { pid, tid, parent: image.parent, mount_namespace });
-        }
-        progress
+fn advance(
+    sample: &Sample,
+    image: &ImageRef,
+    (tracker, files, rules, runtimes): (&mut Tracker, &mut Files, &mut Rules, &mut Runtimes),
+    walk: &mut Walk,
+    stack: &[&Piece],
+) -> Progress {
+    let process_stack = walk.miss.cursor.process_stack;
+    if image.borrow().is_partial {
+        tracker.load(image, sample, process_stack);
     }
+    let is_probed = !image.borrow().is_loading && probe(sample, image, files, rules, runtimes);
+    let has_own_stack = runtimes.of(sample.process_key).map(|it| it.has_own_stack());
+    let has_runtime = has_own_stack.is_some();
+    if has_runtime {
+        runtimes.publish_program(sample, &mut rules.cache);
+    }
+    let progress = match is_probed {
+        true if walk.miss.tag == Tag::THREAD && has_own_stack == Some(true) => Progress::InRuntime,
+        true => {
+            walk.miss.tag = Tag::MISS;
+            let mut context = Context {
+                sample,
+                process_stack,
+                image,
+                tracker,
+                files,
+                rules,
+                runtimes,
+                has_runtime,
+            };
+            walk.advance(&mut context, &mut StackCopy::new(&walk.miss, stack))
+        }
+        false => Progress::Waiting,
+    };
+    if matches!(progress, Progress::Waiting) {
+        let image = image.borrow();
+        if files.has_queued() {
+            for mapping in image.space.mappings().take(OPENED_EAGERLY) {
+                mapping.file.iter().for_each(|file| _ = files.want(file, mapping, sample.pid));
+            }
+        }
+        let Sample { pid, tid, mount_namespace, .. } = *sample;
+        files.open_queued(Requester { pid, tid, parent: image.parent, mount_namespace });
+    }
+    progress
 }
 
 fn report(
@@ -160,9 +177,17 @@ impl Waiting {
     fn hand_over(&mut self, runtimes: &mut Runtimes, last_ticket: &mut u64) {
         *last_ticket += 1;
         self.ticket = Some(*last_ticket);
+        let is_sleeper = std::mem::replace(&mut self.walk.miss.tag, Tag::MISS) == Tag::THREAD;
+        let thread_pointer = is_sleeper.then_some(self.sample.thread_pointer);
         let (miss, stack) = (self.walk.miss, self.stack.clone());
-        let segment =
-            Segment { ticket: *last_ticket, miss, stack, frames: Vec::new(), ending: None };
+        let segment = Segment {
+            ticket: *last_ticket,
+            miss,
+            stack,
+            frames: Vec::new(),
+            ending: None,
+            thread_pointer,
+        };
         runtimes.walk(self.sample.process_key, segment);
     }
 
@@ -190,6 +215,7 @@ impl Finisher {
             tracker: Tracker::new(waker.clone()),
             files: Files::new(waker.clone()),
             runtimes: Runtimes::new(waker),
+            worth_installing: WORTH_INSTALLING,
             last_ticket: 0,
             installed: Installed::default(),
             rules: Rules::new(cache, program, poller, runtimes::sought()),
@@ -202,6 +228,12 @@ impl Finisher {
         }
     }
 
+    /// For samples that may come by the thousand in a process's first millisecond.
+    pub fn expect_bursts(&mut self) {
+        self.worth_installing = 0;
+        self.rules.cache.share();
+    }
+
     /// Finishes a miss now, or later in [`Self::make_progress`]. Either way `done` gets it once.
     pub fn take(
         &mut self,
@@ -210,28 +242,19 @@ impl Finisher {
         done: &mut impl FnMut(Finished),
     ) {
         let image = self.tracker.bind(sample);
-        if !miss.registers.is_32_bit() && image.borrow().age_at(sample.time) > WORTH_INSTALLING {
+        if miss.tag == Tag::MISS
+            && !miss.registers.is_32_bit()
+            && image.borrow().age_at(sample.time) > self.worth_installing
+        {
             self.missed.entry(sample.process_key).or_insert_with(|| (image.clone(), sample.pid));
         }
         let walk = &mut self.walk;
         (walk.miss, walk.kernel_frames) = (*miss, sample.kernel_frames.into());
         frames.clone_into(&mut walk.frames);
         let Self { tracker, files, rules, runtimes, .. } = self;
-        let (process_stack, has_runtime) = (miss.cursor.process_stack, false);
-        match (Context {
-            sample,
-            process_stack,
-            image: &image,
-            tracker,
-            files,
-            rules,
-            runtimes,
-            has_runtime,
-        })
-        .advance(walk, stack)
-        {
+        match advance(sample, &image, (tracker, files, rules, runtimes), walk, stack) {
             Progress::Done(ending) => report(*sample, walk, &image, ending, runtimes, done),
-            _ if self.waiting_bytes > self.max_waiting_bytes => {
+            _ if self.waiting_bytes > self.max_waiting_bytes && miss.tag == Tag::MISS => {
                 report(*sample, walk, &image, Ending::OVERLOADED, runtimes, done);
             }
             progress => {
@@ -282,18 +305,13 @@ impl Finisher {
         self.waiting.retain_mut(|waiting| {
             let progress = waiting.take_back(runtimes).unwrap_or_else(|| {
                 let Waiting { sample, walk, stack, image, .. } = waiting;
-                let (process_stack, has_runtime) = (walk.miss.cursor.process_stack, false);
-                Context {
+                advance(
                     sample,
-                    process_stack,
                     image,
-                    tracker,
-                    files,
-                    rules,
-                    runtimes,
-                    has_runtime,
-                }
-                .advance(walk, &stack.iter().collect::<Vec<_>>())
+                    (tracker, files, rules, runtimes),
+                    walk,
+                    &Vec::from_iter(&**stack),
+                )
             });
             let ending = match progress {
                 Progress::Done(ending) => ending,

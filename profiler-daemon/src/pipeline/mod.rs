@@ -4,48 +4,33 @@
 //! windows that the first has closed.
 
 mod collector;
+mod config;
+pub mod event;
 mod finisher;
 mod handoff;
 mod probe;
+mod selection;
+mod sleepers;
+mod uprobes;
 mod window_clock;
 
-use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
-use profiler_common::record::Comm;
 use tokio::sync::{oneshot, watch};
 
-use self::collector::{Collector, Command};
-use crate::aggregate::CgroupSelection;
-use crate::capture::{self, Capture, SelectedPids, Targets};
-use crate::clock;
-use crate::process::{Waker, procfs};
-use crate::store::{Archiver, History, Recorder, Storage};
-use crate::symbols::{DebugSources, Namer};
-
-/// What to profile: everything if nothing is set, and otherwise whatever any part names.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    /// With their descendants.
-    pub pids: Vec<u32>,
-    /// Whether more will come through [`Pipeline::selected_pids`].
-    pub later_pids: bool,
-    pub names: Vec<Comm>,
-    pub cgroups: CgroupSelection,
-}
-
-#[derive(Debug)]
-pub struct Config {
-    pub frequency: u32,
-    pub selection: Selection,
-    /// With none, history stays in memory.
-    pub storage: Option<Storage>,
-    pub debug_sources: DebugSources,
-    /// The `inflight` binary, which is also the workers'.
-    pub program: PathBuf,
-}
+use self::collector::{Collector, Command, Looking};
+pub use self::config::{Config, MAX_FREQUENCY};
+pub use self::event::Event;
+pub use self::selection::Selection;
+pub use self::uprobes::Keeper;
+use self::uprobes::Uprobes;
+use crate::capture::{self, Capture, SelectedPids, Targets, Trigger, hooks::Hooks};
+use crate::process::Waker;
+use crate::store::{Archiver, History, Keeping, Recorder, Timeline};
+use crate::symbols::{Finder, Namer};
+use crate::{clock, heap};
 
 /// Reaches a running pipeline from any thread.
 #[derive(Clone)]
@@ -68,6 +53,13 @@ impl Handle {
         receiver
     }
 
+    /// Resolves when sampling has stopped and all is in the history, or has been taken up again.
+    pub fn set_paused(&self, is_paused: bool) -> oneshot::Receiver<()> {
+        let (done, receiver) = oneshot::channel();
+        self.send(if is_paused { Command::Pause(done) } else { Command::Resume(done) });
+        receiver
+    }
+
     /// Resolves if sampling ends, as it does by itself only on an error.
     pub async fn ended(&self) {
         let _ = self.alive.clone().changed().await;
@@ -84,18 +76,42 @@ pub struct Pipeline {
     pub handle: Handle,
     pub selected_pids: SelectedPids,
     collector: JoinHandle<Result<()>>,
-    archiver: JoinHandle<()>,
+    archiver: JoinHandle<Option<Timeline>>,
+    /// One or the other keeps the programs attached.
+    _hooks: Option<Hooks>,
+    uprobes: Option<Keeper>,
+}
+
+/// All that a pipeline has gathered.
+pub struct Gathered {
+    pub history: Arc<History>,
+    /// If there is one, it has the samples, and history has none.
+    pub timeline: Option<Timeline>,
 }
 
 impl Pipeline {
     /// Sampling has begun when this returns.
     pub fn start(config: Config) -> Result<Self> {
-        let Config { frequency, selection, storage, debug_sources, program } = config;
-        let by_pid = selection.later_pids || !selection.pids.is_empty();
-        let targets =
-            Targets { by_pid, by_cgroup: !selection.cgroups.is_empty(), names: selection.names };
+        let Config {
+            frequency,
+            event,
+            skips_stacks,
+            keeps_timeline,
+            selection,
+            storage,
+            debug_sources,
+            program,
+        } = config;
+        let Event { name, trigger, place } = event;
+        let by_pid_alone = selection.has_pids() && !selection.has_others();
+        let targets = Targets {
+            by_pid: selection.has_pids(),
+            by_cgroup: !selection.cgroups.is_empty(),
+            names: selection.names.clone(),
+        };
         let Capture {
             mut sampler,
+            hooks,
             records,
             ring_bytes,
             cpus,
@@ -105,16 +121,53 @@ impl Pipeline {
             map_bytes,
             poller,
             ..
-        } = Capture::load(&capture::Options { frequency, targets })?;
-        select_with_descendants(selection.pids, &selected_pids);
+        } = Capture::load(&capture::Options {
+            frequency,
+            trigger: trigger.clone(),
+            skips_stacks,
+            sends_all: keeps_timeline,
+            targets,
+        })?;
+        heap::release_free_memory();
+        let once = trigger == Trigger::Threads;
+        selection.select_pids(&selected_pids, !once);
+        let finder = Finder::new(program.clone());
+        let (_hooks, uprobes) = match place {
+            Some(place) => (None, Some(Uprobes::counter(hooks, finder, place).keep()?)),
+            None if trigger == Trigger::Allocations => {
+                (None, Some(Uprobes::allocators(hooks, finder, selected_pids.clone()).keep()?))
+            }
+            None => (Some(hooks), None),
+        };
         let started = clock::wall();
-        sampler.cover_cpus()?;
+        if !once {
+            sampler.start()?;
+        }
 
-        let recorder = Recorder::new(storage, frequency, cpus);
+        let looking = Looking {
+            once,
+            at_end: trigger.has_waits(),
+            at_each_window: trigger.has_waits() && storage.is_some(),
+            pids: by_pid_alone.then(|| selected_pids.clone()),
+            at_lifetimes: keeps_timeline,
+        };
+        let mut recorder = Recorder::new(storage, frequency, cpus);
         let history = recorder.history().clone();
+        if trigger != Trigger::Clock {
+            recorder.period = trigger.scale().map_or(recorder.period, |_| 1);
+            history.event.get_or_init(|| (name.clone(), trigger.scale().is_none()));
+        }
+        let keeping = Keeping {
+            scale: trigger.scale(),
+            shows_states: trigger.has_waits(),
+            stand_in: skips_stacks.then(|| format!("[{name}]")),
+            timeline: keeps_timeline.then(Timeline::default),
+        };
+        let mut namer = Namer::new(program.clone(), kernel_names, debug_sources);
+        namer.is_hurried = once;
+        namer.hides_tracing = trigger != Trigger::Clock;
         let (windows, closed) = handoff::channel(ring_bytes);
-        let archiver =
-            Archiver::new(Namer::new(program.clone(), kernel_names, debug_sources), recorder);
+        let archiver = Archiver::new(namer, recorder, keeping);
         let archiver = spawn("inflight-names", move || closed.feed(archiver))?;
 
         let (waker, (commands, inbox), (is_alive, alive)) =
@@ -133,21 +186,28 @@ impl Pipeline {
             program,
             frequency,
             started,
+            has_bursts: trigger.scale().is_some() && !skips_stacks,
+            looking,
         };
         let collector = spawn("inflight-drain", move || {
             let _is_alive = is_alive;
             Collector::new(parts)?.run()
         })?;
         let handle = Handle { commands, waker, alive, history, frequency, started };
-        Ok(Self { handle, selected_pids, collector, archiver })
+        Ok(Self { handle, selected_pids, collector, archiver, _hooks, uprobes })
+    }
+
+    /// Those that can be attached to a process only once it is there.
+    pub fn probes_of_targets(&self) -> Option<Keeper> {
+        self.uprobes.clone().filter(|it| it.is_by_process)
     }
 
     /// Ends sampling, and returns when every sample is in the history.
-    pub fn stop(self) -> Result<Arc<History>> {
+    pub fn stop(self) -> Result<Gathered> {
         self.handle.send(Command::Stop);
         let collected = self.collector.join().map_err(|_| anyhow!("the collector panicked"));
-        self.archiver.join().map_err(|_| anyhow!("the archiver panicked"))?;
-        collected?.map(|()| self.handle.history)
+        let timeline = self.archiver.join().map_err(|_| anyhow!("the archiver panicked"))?;
+        collected?.map(|()| Gathered { history: self.handle.history, timeline })
     }
 }
 
@@ -156,17 +216,4 @@ fn spawn<T: Send + 'static>(
     run: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     Ok(std::thread::Builder::new().name(name.into()).spawn(run)?)
-}
-
-/// The kernel follows forks from the moment that a PID is selected, so look until none is new.
-fn select_with_descendants(mut new: Vec<u32>, selected: &SelectedPids) {
-    let mut all = foldhash::HashSet::default();
-    while !new.is_empty() {
-        new.iter().for_each(|&pid| selected.add(pid));
-        all.extend(new);
-        let is_new_child = |pid: &u32| {
-            !all.contains(pid) && procfs::parent(*pid).is_some_and(|it| all.contains(&it))
-        };
-        new = procfs::all_pids().filter(is_new_child).collect();
-    }
 }

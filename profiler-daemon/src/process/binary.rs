@@ -72,6 +72,12 @@ pub(super) fn cached_status(file: BorrowedFd) -> Option<Statx> {
 }
 
 impl Binary {
+    /// One that a user has named. It may block.
+    pub fn open(id: FileId, path: &Path) -> Option<Self> {
+        let (content, _) = super::open::open_located(super::open::locate(path)?)?;
+        Some(Self { id, path: path.into(), content: Some(content), root: None })
+    }
+
     /// Whether it was opened and has not been written to since.
     pub fn is_intact(&self) -> bool {
         self.content.as_ref().is_some_and(Content::is_intact)

@@ -40,7 +40,7 @@ pub(super) struct Opened {
     pub unchanged_since: u64,
 }
 
-fn locate(path: impl rustix::path::Arg) -> Option<OwnedFd> {
+pub(super) fn locate(path: impl rustix::path::Arg) -> Option<OwnedFd> {
     fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
@@ -70,7 +70,7 @@ fn reopen(located: &OwnedFd) -> Option<(OwnedFd, Statx)> {
     Some((file, status))
 }
 
-fn open_located(located: OwnedFd) -> Option<(Content, Statx)> {
+pub(super) fn open_located(located: OwnedFd) -> Option<(Content, Statx)> {
     let (file, status) = reopen(&located)?;
     let mut content = Content { readable: file, original: None, stamp: Stamp::from(&status) };
     // Its server can stall every read and close, in workers too, so only this thread touches it.

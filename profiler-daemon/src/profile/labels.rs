@@ -9,7 +9,11 @@ pub mod key {
     pub const USER: &str = "user";
     pub const CONTAINER: &str = "container";
     pub const UNIT: &str = "unit";
-    pub const ALL: [&str; 7] = [PROCESS, EXECUTABLE, PID, THREAD, USER, CONTAINER, UNIT];
+    /// Only where time off the CPU is measured.
+    pub const STATE: &str = "state";
+    /// No sample has it. It chooses among the daemon's histories.
+    pub const EVENT: &str = "event";
+    pub const ALL: [&str; 8] = [PROCESS, EXECUTABLE, PID, THREAD, USER, CONTAINER, UNIT, STATE];
 }
 
 /// Keys and values in one string, each ended by a zero.

@@ -25,6 +25,9 @@ pub struct Profile {
     /// Each is the text of some [`Labels`].
     pub label_sets: Texts,
     pub samples: Vec<Sample>,
+    /// In a timeline, one for each sample.
+    pub moments: Vec<Moment>,
+    pub marks: Vec<Mark>,
     pub coverage: Coverage,
     /// The labels whose values are the outermost frames in folded stacks and flame graphs.
     pub roots: Vec<String>,
@@ -35,6 +38,23 @@ pub struct Sample {
     pub label_set: u32,
     pub stack: u32,
     pub weight: Weight,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    /// In nanoseconds since the Unix epoch. A wait ends then.
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// A named instant or span.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub name: String,
+    pub times: Range<u64>,
+    /// Zero for one of the whole host's.
+    pub pid: u32,
 }
 
 /// Ordered by time, and by samples where a file gives no time.
@@ -53,6 +73,8 @@ pub struct Coverage {
     pub duration: u64,
     /// The CPU time that one sample stands for; the least, if the rate has changed.
     pub period: u64,
+    /// What was measured. Empty for CPU time.
+    pub event: String,
     /// What had to be left out, and why.
     pub warnings: Vec<String>,
 }

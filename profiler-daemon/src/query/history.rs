@@ -65,7 +65,11 @@ pub fn each_segment(
     scan.check_keys(history)?;
     let wanted = &scan.selection.times;
     let mut coverage = Coverage { warnings: history.unreadable(), ..Coverage::default() };
-    for segment in history.overlapping(wanted) {
+    coverage.event = history.event.get().map(|it| it.0.clone()).unwrap_or_default();
+    for mut segment in history.overlapping(wanted) {
+        if history.event.get().is_some_and(|it| !it.1) {
+            segment.period = 0;
+        }
         scan.cancel.check()?;
         // Windows with no samples are not stored, and count all the same.
         let mut times =

@@ -6,6 +6,7 @@ use inflight_proto::v1::QueryRequest;
 
 use super::source::{Cancel, Part, Scan, Source};
 use super::{Error, MAX_ROWS, Result, Selection};
+use crate::pipeline::Gathered;
 use crate::profile::{
     DictionaryBuilder, Frame, LocationCopier, Profile, ROOT, Sample, StacksBuilder, Strings,
     Weight, key,
@@ -143,6 +144,15 @@ pub fn everything(source: &dyn Source) -> Result<Profile> {
         Ok(())
     })?;
     Ok(Profile { coverage, roots: roots(&[]), ..merged.finish() })
+}
+
+/// All that a pipeline has recorded.
+pub fn gathered(Gathered { history, timeline }: Gathered) -> Result<Profile> {
+    let merged = everything(&*history)?;
+    Ok(match timeline {
+        Some(timeline) => Profile { coverage: merged.coverage, ..timeline.finish() },
+        None => merged,
+    })
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use inflight_proto::v1;
 use prost_types::Timestamp;
 
 use crate::clock::SECOND;
-use crate::profile::{Coverage, Weight};
+use crate::profile::{Coverage, Mark, Weight};
 
 pub fn timestamp(nanoseconds: u64) -> Timestamp {
     Timestamp { seconds: (nanoseconds / SECOND) as i64, nanos: (nanoseconds % SECOND) as i32 }
@@ -29,8 +29,21 @@ impl From<Option<v1::Weight>> for Weight {
     }
 }
 
+impl From<Mark> for v1::Marker {
+    fn from(Mark { name, times, pid }: Mark) -> Self {
+        Self { name, start: Some(timestamp(times.start)), end: Some(timestamp(times.end)), pid }
+    }
+}
+
+impl From<v1::Marker> for Mark {
+    fn from(v1::Marker { name, start, end, pid }: v1::Marker) -> Self {
+        let [start, end] = [start, end].map(|time| time.map_or(0, nanoseconds));
+        Self { name, times: start..end.max(start), pid }
+    }
+}
+
 impl From<Coverage> for Option<v1::Coverage> {
-    fn from(Coverage { times, duration, period, warnings }: Coverage) -> Self {
+    fn from(Coverage { times, duration, period, event, warnings }: Coverage) -> Self {
         let [start, end] =
             [times.start, times.end].map(|it| (times.start != 0).then(|| timestamp(it)));
         Some(v1::Coverage {
@@ -38,6 +51,7 @@ impl From<Coverage> for Option<v1::Coverage> {
             end,
             duration_nanoseconds: duration,
             period_nanoseconds: period,
+            event,
             warnings,
         })
     }
@@ -51,6 +65,7 @@ impl From<Option<v1::Coverage>> for Coverage {
             times: start..end.max(start),
             duration: it.duration_nanoseconds,
             period: it.period_nanoseconds,
+            event: it.event,
             warnings: it.warnings,
         }
     }

@@ -79,7 +79,7 @@ impl Scan<'_> {
     }
 }
 
-/// Profiles of times that do not overlap. A selection's times do not apply to them.
+/// Profiles of times that do not overlap. A selection's times apply only to timelines.
 impl Source for Vec<Profile> {
     fn keys(&self) -> BTreeSet<&str> {
         let label_sets = self.iter().flat_map(|profile| profile.label_sets.iter());
@@ -91,12 +91,21 @@ impl Source for Vec<Profile> {
         let mut coverage = Coverage::default();
         for profile in self {
             let mut groups = Groups::new(scan, &profile.label_sets, false);
-            let regroup = |sample: &Sample| {
-                Some(Sample { label_set: groups.of(sample.label_set)?, ..*sample })
+            let wanted = &scan.selection.times;
+            let regroup = |(index, sample): (usize, &Sample)| {
+                let is_within =
+                    profile.moments.get(index).is_none_or(|it| wanted.contains(&it.time));
+                is_within.then_some(Sample { label_set: groups.of(sample.label_set)?, ..*sample })
             };
-            let samples: Vec<Sample> = profile.samples.iter().filter_map(regroup).collect();
+            let samples: Vec<Sample> =
+                profile.samples.iter().enumerate().filter_map(regroup).collect();
             visit(Part { label_sets: &groups.label_sets, samples: &samples, ..profile.into() })?;
-            let Coverage { times, duration, period, .. } = profile.coverage.clone();
+            let Coverage { mut times, mut duration, period, event, .. } = profile.coverage.clone();
+            if !profile.moments.is_empty() {
+                times = times.start.max(wanted.start)..times.end.min(wanted.end);
+                duration = times.end.saturating_sub(times.start);
+            }
+            coverage.event = event;
             coverage.add(times, duration, period);
         }
         Ok(coverage)

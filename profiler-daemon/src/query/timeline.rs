@@ -105,7 +105,11 @@ pub fn timeline(
             for (count, sums) in samples.iter_mut().zip(&mut sums).filter(|it| *it.0 != 0) {
                 steps.spread(
                     &window.times,
-                    std::mem::take(count).saturating_mul(segment.period),
+                    std::mem::take(count).saturating_mul(if segment.period == 0 {
+                        SECOND
+                    } else {
+                        segment.period
+                    }),
                     sums,
                 );
             }
@@ -124,5 +128,6 @@ pub fn timeline(
         duration_nanoseconds: durations,
         series: series.collect(),
         others,
+        markers: Vec::new(),
     })
 }

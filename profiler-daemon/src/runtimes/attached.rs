@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use profiler_common::frame::{FileId, Frame, Place};
-use profiler_common::managed::{Method, Walker};
+use profiler_common::managed::{Method, Note, Walker};
 use profiler_common::record::{Comm, Sample};
 
 use super::job::{Job, Segment};
 use super::names::Promise;
-use super::{Kind, News, Opened, Refusal, Runtime, Sighting, Subject};
+use super::{Kind, Name, News, Opened, Refusal, Runtime, Sighting, Subject};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::process::{ImageRef, MappedFile, Requester, comm_text};
 
@@ -74,6 +74,8 @@ pub struct Attached {
     names: [HashMap<Sighting, Promise>; 2],
     /// Changes whenever remembered names may have become wrong.
     pub(super) epoch: u64,
+    /// Of the frames of its sleeping threads.
+    pub(super) sleeping: HashMap<Note, Name>,
 }
 
 impl Attached {
@@ -115,6 +117,7 @@ impl Attached {
             unnamed: Vec::new(),
             retried: HashSet::default(),
             names: Default::default(),
+            sleeping: HashMap::default(),
             epoch: sample.process_key,
         }
     }
@@ -152,6 +155,11 @@ impl Attached {
             && (self.walker().is_some() || self.is_starting())
     }
 
+    /// Whether a sleeping thread's frames must be asked for, before its native ones are walked.
+    pub fn has_own_stack(&self) -> bool {
+        !self.kind.generates_code && self.can_answer()
+    }
+
     pub(super) fn walk(&mut self, segment: Segment) {
         self.segments.push(segment);
     }
@@ -186,6 +194,9 @@ impl Attached {
 
     pub(super) fn end_generation(&mut self, generation: u32) {
         self.retried = HashSet::default();
+        if self.generation != generation || self.sleeping.len() > 4 * REMEMBERED {
+            self.sleeping.clear();
+        }
         if !self.unnamed.is_empty() {
             self.requests.append(&mut self.unnamed);
             self.requested_in = oldest(self.requested_in, Some(generation));
@@ -251,6 +262,7 @@ impl Attached {
             segments: std::mem::take(&mut self.segments),
             requests: std::mem::take(&mut self.requests),
             news: News::default(),
+            names: Vec::new(),
         })
     }
 
@@ -260,6 +272,7 @@ impl Attached {
         let asked_in = self.running.take().and_then(|it| it.1);
         (self.runtime, self.is_stalled) = (Some(job.runtime), false);
         self.walker = job.news.walker.or(job.walker).or(self.walker);
+        self.sleeping.extend(job.names);
         self.version = job.news.version.unwrap_or(std::mem::take(&mut self.version));
         if self.walker.is_some_and(|it| it.method == Method::RULES)
             && asked_in == Some(current_generation)

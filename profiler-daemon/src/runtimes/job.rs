@@ -10,7 +10,7 @@ use profiler_common::rule::{Kind, Rule};
 use profiler_common::step::Stack;
 
 use super::names::Promise;
-use super::{Memory, News, Refusal, Runtime, Sighting, Subject};
+use super::{Memory, Name, News, Refusal, Runtime, Sighting, Subject};
 use crate::unwind::StackCopy;
 
 /// The part of a walk that leads over a runtime's frames to the next native one.
@@ -22,6 +22,8 @@ pub struct Segment {
     /// Those that it has passed, with their notes.
     pub frames: Vec<Frame>,
     pub ending: Option<Ending>,
+    /// If it is not of the stack, but of the interpreter's own frames of this sleeping thread.
+    pub thread_pointer: Option<u64>,
 }
 
 pub(super) struct Job {
@@ -38,6 +40,8 @@ pub(super) struct Job {
     /// Those that get a name are taken out.
     pub requests: Vec<(Sighting, Promise)>,
     pub news: News,
+    /// Of sleeping threads' frames.
+    pub names: Vec<(Note, Name)>,
 }
 
 /// A stack as it was, in a process as it is now.
@@ -89,7 +93,14 @@ impl Job {
     pub fn run(mut self) -> Self {
         let mut memory = Memory::of(self.subject.ids.pid);
         if self.walker.is_none() {
-            match self.runtime.attach(&self.subject, &mut memory) {
+            // Not every thread runs the interpreter.
+            let mut pointers = self.segments.iter().filter_map(|it| it.thread_pointer);
+            let mut attach = |thread_pointer| {
+                self.runtime
+                    .attach(&Subject { thread_pointer, ..self.subject.clone() }, &mut memory)
+            };
+            let first = attach(self.subject.thread_pointer);
+            match first.or_else(|refusal| pointers.find_map(|it| attach(it).ok()).ok_or(refusal)) {
                 Ok(walker) => self.walker = Some(walker),
                 Err(_) if memory.is_denied => {
                     let why = "its memory cannot be read, which takes CAP_SYS_PTRACE";
@@ -130,6 +141,13 @@ impl Job {
     }
 
     fn walk(&mut self, segment: &mut Segment, memory: &mut Memory) -> Result<(), Ending> {
+        if let Some(pointer) = segment.thread_pointer {
+            let walked = self.walker.and_then(|it| self.runtime.walk_sleeper(&it, pointer, memory));
+            let (words, names) = walked.unwrap_or_default();
+            segment.frames = words;
+            self.names.extend(names);
+            return Ok(());
+        }
         let (pieces, miss): (Vec<&Piece>, _) = (segment.stack.iter().collect(), segment.miss);
         let (stack, walker) = (StackCopy::new(&miss, &pieces), self.walker.as_ref());
         let mut target = LateTarget { memory, stack, miss: &miss, ranges: &self.ranges, walker };

@@ -26,7 +26,7 @@ impl Memory {
         self.lines.clear();
     }
 
-    fn read_once(&mut self, address: u64, buffer: &mut [u8]) -> Option<()> {
+    pub fn read_once(&mut self, address: u64, buffer: &mut [u8]) -> Option<()> {
         let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         let remote = libc::iovec { iov_base: address as _, iov_len: buffer.len() };
         // SAFETY: the local vector is the buffer, and the kernel checks the remote one.

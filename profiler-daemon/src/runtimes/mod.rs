@@ -25,7 +25,7 @@ use profiler_common::step::Cursor;
 pub use self::attached::{Attached, Report};
 use self::job::LateTarget;
 pub use self::job::Segment;
-use self::memory::Memory;
+pub use self::memory::Memory;
 use self::names::{Line, Name, Sighting};
 pub use self::names::{Named, Names};
 pub use self::registry::Runtimes;
@@ -89,6 +89,17 @@ trait Runtime: Send {
 
     /// Where the process has copied code of the runtime's file to, and from where.
     fn find_copy(&self, _mappings: &[cache::Range], _memory: &mut Memory) -> Option<(u64, u64)> {
+        None
+    }
+
+    /// For one whose frames are not on the native stack: those of a thread that is off its CPU, as
+    /// the kernel would give them, with their names.
+    fn walk_sleeper(
+        &mut self,
+        _: &Walker,
+        _thread_pointer: u64,
+        _: &mut Memory,
+    ) -> Option<(Vec<Frame>, Vec<(Note, Name)>)> {
         None
     }
 

@@ -11,6 +11,8 @@ use profiler_common::record::Excerpt;
 
 use crate::profile::{self, DictionaryBuilder, Location, LocationKind};
 
+const KERNEL: &str = "[kernel]";
+
 /// A frame that wants a name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Sighting {
@@ -116,6 +118,15 @@ impl Names {
         Word::named(number)
     }
 
+    /// For a frame of the kernel's that is known only by its name.
+    pub fn kernel_frame(&mut self, function: &str) -> Frame {
+        let key = xxhash_rust::xxh3::xxh3_64(function.as_bytes());
+        self.frame(key, |_| Named {
+            promise: Promise::new(Name::plain(KERNEL, function).into()),
+            otherwise: Nameless::Anonymous,
+        })
+    }
+
     pub(super) fn is_hidden(&self, frame: Frame) -> bool {
         let Word::Named(number) = Word::of(frame) else { return false };
         self.named[number as usize].promise.get().is_some_and(|it| it.lines.is_empty())
@@ -143,6 +154,7 @@ impl Named {
         };
         let lines: Vec<_> = lines.iter().map(line).collect();
         let binary = dictionary.binary(tier, "");
-        dictionary.location(Location { kind: LocationKind::Jit, binary, offset: 0 }, &lines)
+        let kind = if *tier == KERNEL { LocationKind::Kernel } else { LocationKind::Jit };
+        dictionary.location(Location { kind, binary, offset: 0 }, &lines)
     }
 }

@@ -63,6 +63,10 @@ impl Runtimes {
         self.processes.get(&process_key)
     }
 
+    pub fn any_has_own_stack(&self) -> bool {
+        self.processes.values().any(Attached::has_own_stack)
+    }
+
     /// It turns up in `walked`.
     pub fn walk(&mut self, process_key: u64, segment: Segment) {
         self.processes
@@ -144,11 +148,12 @@ impl Runtimes {
         }
         for &part in &self.splicer.parts {
             let frame = match (part, &mut process) {
-                (Part::Interpreted(note), _) => {
+                (Part::Interpreted(note), process) => {
                     let key = Excerpt::key(sample.process_key, &note);
                     names.frame(Sighting::new(0, note).hash(key), |names| {
                         let name =
                             names.excerpt(key).and_then(|it| python::name(it, note.position));
+                        let name = name.or_else(|| process.as_ref()?.sleeping.get(&note).cloned());
                         let promise =
                             name.map_or_else(Promise::default, |it| Promise::new(it.into()));
                         Named { promise, otherwise: Nameless::Unreadable(python::KIND.name) }

@@ -69,6 +69,8 @@ pub(super) struct State {
 
 #[derive(Default)]
 pub struct History {
+    /// What is measured, if not CPU time, and whether its counts stand for time.
+    pub event: std::sync::OnceLock<(String, bool)>,
     state: Mutex<State>,
     /// The times of the latest window.
     pub(super) latest: watch::Sender<Range<u64>>,

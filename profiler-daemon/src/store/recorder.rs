@@ -40,7 +40,8 @@ struct Open {
 pub struct Recorder {
     history: Arc<History>,
     keeper: Option<Keeper>,
-    period: u64,
+    /// The time that a count stands for, or one where it stands for an event.
+    pub period: u64,
     remembered: usize,
     hasher: RandomState,
     open: Open,

@@ -16,14 +16,33 @@ use crate::profile::{DictionaryBuilder, Line, Location, LocationKind, Memo, Stri
 use crate::worker::{Client, Failure};
 
 /// For one question. The first about a file with a gigabyte of DWARF takes seconds.
-const DEADLINE: u64 = 15 * SECOND;
+pub(super) const DEADLINE: u64 = 15 * SECOND;
 const OFFSETS_PER_QUESTION: usize = 1024;
 const UNNAMED: u32 = u32::MAX;
+/// In place of the location of a frame that is only the way into the profiler.
+pub const HIDDEN: u32 = u32::MAX - 1;
+/// How their names start. The kernel leaves the scheduler's out of `/proc/PID/stack` too.
+const TRACING: [&str; 11] = [
+    "bpf_prog_",
+    "bpf_trace_run",
+    "__bpf_trace_",
+    "__traceiter_",
+    "__trace_set_",
+    "trace_call_bpf",
+    "kprobe_",
+    "ftrace_",
+    "finish_task_switch",
+    "__schedule",
+    "schedule",
+];
 
 pub struct Namer {
     worker: Client<Names>,
     kernel: KernelNames,
     sources: DebugSources,
+    pub hides_tracing: bool,
+    /// Whether to do without DWARF that would first have to be inflated, as distributions' is.
+    pub is_hurried: bool,
     /// The IDs of the files that the worker has been introduced to.
     build_ids: HashMap<FileId, String>,
     /// Files on which a worker has failed: once, so they go without DWARF, or twice.
@@ -39,6 +58,8 @@ impl Namer {
             worker: Client::new(program, DEADLINE, None),
             kernel,
             sources,
+            hides_tracing: false,
+            is_hurried: false,
             build_ids: HashMap::default(),
             without_dwarf: HashSet::default(),
             unreadable: HashSet::default(),
@@ -126,12 +147,15 @@ impl Namer {
             let location = Location { kind: LocationKind::Kernel, binary, offset: symbol.offset };
             let line = [Line { function: dictionary.symbol(symbol.name), ..Line::default() }];
             // Addresses in modules and BPF programs may be reused, so those go by their names.
-            let index = if symbol.module.is_some() || symbol.name.starts_with("bpf_") {
-                movable.push(frame);
-                dictionary.location(location, &line)
-            } else {
-                dictionary.add_location(location, &line)
-            };
+            let index =
+                if self.hides_tracing && TRACING.iter().any(|it| symbol.name.starts_with(it)) {
+                    HIDDEN
+                } else if symbol.module.is_some() || symbol.name.starts_with("bpf_") {
+                    movable.push(frame);
+                    dictionary.location(location, &line)
+                } else {
+                    dictionary.add_location(location, &line)
+                };
             self.locations.get_or_insert_with(frame.0, || index);
         };
         if let Err(error) = self.kernel.resolve(bytemuck::cast_slice(frames), &mut add) {
@@ -239,7 +263,7 @@ impl Namer {
         {
             description = tell(Question::UseDebugFile, &[file.as_fd()])?;
         }
-        if self.without_dwarf.contains(&binary.id) {
+        if self.without_dwarf.contains(&binary.id) || self.is_hurried && description.is_compressed {
             return tell(Question::SkipDwarf, &[]).map(drop);
         }
         if description.has_debug_info

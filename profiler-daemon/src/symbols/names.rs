@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dwarf::Dwarf;
 use super::inflate;
+use super::sites::{self, Sites, Sought};
 use super::symtab::SymbolTable;
 use crate::profile::Strings;
 use crate::unwind::tables::cfi::Cfi;
@@ -37,12 +38,14 @@ pub enum Question {
     SkipDwarf,
     /// Ascending file offsets.
     Name(Vec<u32>),
+    Find(Sought),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Description(Description),
     Named(Named),
+    Sites(Sites),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -101,6 +104,9 @@ impl Service for Names {
     fn answer(&mut self, question: Question, mut attached: Vec<OwnedFd>) -> Answer {
         match (question, attached.pop()) {
             (Question::Name(offsets), _) => return Answer::Named(self.name_all(&offsets)),
+            (Question::Find(sought), _) => {
+                return Answer::Sites(sites::find(&self.elf, self.symbol_file(), &sought));
+            }
             (Question::UseDebugFile, Some(file)) => {
                 if let Some(debug) = Elf::open(&file).filter(|debug| self.is_own(debug)) {
                     (self.debug, self.dwarf_file) = (Some(debug), file);

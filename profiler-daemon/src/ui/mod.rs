@@ -2,6 +2,7 @@
 
 mod question;
 mod routes;
+mod sources;
 
 use std::io;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use axum::extract::{Path, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use itertools::Itertools;
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -23,7 +24,8 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = &files!(
     "index.html" "theme.css" "flame.css" "app.css" "api.js" "app.js" "controls.js" "dom.js"
-    "flame.js" "flame-painter.js" "flame-tree.js" "format.js" "state.js" "tables.js" "timeline.js"
+    "drag.js" "flame.js" "flame-painter.js" "flame-tree.js" "format.js" "heat-map.js" "state.js"
+    "tables.js" "timeline.js"
 );
 
 /// The page runs only its own scripts, and its address, which holds the token, goes nowhere.
@@ -52,8 +54,9 @@ pub fn router(client: Client, token: String) -> Router {
         .route("/{token}/", get(async || file("index.html")))
         .route("/{token}/{name}", get(async |Path((_, name)): Path<(String, String)>| file(&name)))
         .route("/{token}/api/{view}", get(routes::view))
+        .route("/{token}/api/capture", post(routes::capture))
         .route("/{token}/download/{name}", get(routes::download))
-        .with_state(client)
+        .with_state(sources::Sources::new(client))
         .layer(middleware::from_fn_with_state(Arc::from(token), guard))
 }
 

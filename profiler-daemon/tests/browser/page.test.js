@@ -136,6 +136,36 @@ visit("compare mode ranks what grew first", `${home}?from=5m&tab=top`, async (pa
   assert.match(await point(page, 0.02, 1), /^<b id="evil">\s+before\s+0\.0 ms\/s.*change\s+\+/s);
 });
 
+visit("a marker is on the timeline, as text", `${home}?from=5m`, async (page) => {
+  await page.locator("#timeline text.marker", { hasText: "<img src=x> deploy" }).waitFor();
+});
+
+visit("the heat map of a capture shows what runs within each second", home, async (page) => {
+  const program = spawn(process.env.EVENTS, ["halves"]);
+  after(() => program.kill());
+  await page.selectOption("#capture-for", "3s");
+  await page.click("#capture");
+  await page.getByRole("button", { name: "Back to history" }).waitFor();
+  await page.fill("#filter", "process=events");
+  await page.keyboard.press("Enter");
+  await page.getByRole("button", { name: "Top" }).click();
+  await settled(page);
+  for (const [from, to, expected] of [
+    [55, 70, "first_half"],
+    [80, 95, "second_half"],
+  ]) {
+    for (const cell of [from, to]) {
+      const { x, y } = await page.locator("#heat-map rect").nth(cell).boundingBox();
+      await page.mouse.move(x + 5, y + 2);
+      await page.mouse[cell === from ? "down" : "up"]();
+    }
+    assert.deepEqual(
+      (await names(page)).filter((it) => it.endsWith("_half")),
+      [expected],
+    );
+  }
+});
+
 for (const [colorScheme, other] of [
   ["light", "dark"],
   ["dark", "light"],

@@ -125,9 +125,8 @@ fn start_pipeline(frequency: u32) -> Pipeline {
     Pipeline::start(Config {
         frequency,
         selection,
-        storage: None,
-        debug_sources,
         program: INFLIGHT.into(),
+        ..Config::new(&Default::default(), None, debug_sources).unwrap()
     })
     .unwrap()
 }
@@ -158,7 +157,7 @@ fn the_books_balance_with_the_kernels_count_under_back_to_back_drains() {
             let books = pipeline.handle.history.totals().books;
             assert_eq!(books.taken, books.reported + books.total_lost());
         }
-        let history = pipeline.stop().unwrap();
+        let history = pipeline.stop().unwrap().history;
         let books = history.totals().books;
         let runs = aya::programs::loaded_programs().flatten().find(is_ours).unwrap().run_count();
         println!("{books:?}");
@@ -185,7 +184,7 @@ fn attaching_and_detaching_balances_and_leaves_nothing() {
         for _ in 0..if in_guest() { 5 } else { 200 } {
             let pipeline = start_pipeline(high_rate());
             sleep(0.01);
-            let history = pipeline.stop().unwrap();
+            let history = pipeline.stop().unwrap().history;
             let books = history.totals().books;
             assert_eq!(books.taken, books.reported + books.total_lost());
             assert_eq!(everything(&*history).unwrap().total().samples, books.taken);

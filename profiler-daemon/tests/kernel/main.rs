@@ -1,9 +1,11 @@
 //! Tests of the `inflight` binary on the real kernel. They need root, and each runs in a PID
-//! namespace of its own. `core` and `guest` are those that `cargo xtask vm` runs on other kernels.
+//! namespace of its own. `core`, `events` and `guest` are those that `cargo xtask vm` runs on other kernels.
 
 mod api;
+mod captures;
 mod containers;
 mod core;
+mod events;
 mod files;
 mod fixtures;
 mod folded;

@@ -181,9 +181,13 @@ fn the_page_and_a_saved_flame_graph_work_in_a_browser() {
         sleep(1.0);
         wait_until(|| jiff::Timestamp::now().as_second() % 10 == 0);
         sleep(0.3);
-        sh("./\\<b* 1500; inflight query -o saved.html");
+        sh("./\\<b* 1500; inflight query -o saved.html; inflight mark '<img src=x> deploy'");
         daemon.status();
         let script = source("../browser/page.test.js");
-        sh(&format!("unshare --net sh -c 'ip link set lo up; node {}'", script.display()));
+        sh(&format!(
+            "EVENTS={} unshare --net sh -c 'ip link set lo up; node {}'",
+            portable("events"),
+            script.display()
+        ));
     });
 }

@@ -23,6 +23,7 @@ pub const PORTABLE: &[(&str, &str, &str, &str)] = &[
     ("first", "gcc", "brief.c", "-static -DWORK=first_work"),
     ("second", "gcc", "brief.c", "-static -DWORK=second_work"),
     ("brief", "gcc", "brief.c", ""),
+    ("events", "gcc", "events.c", "-fno-builtin"),
     ("goroutines", "go", "goroutines", ""),
 ];
 

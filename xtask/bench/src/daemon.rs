@@ -6,7 +6,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::process::{self, Process};
@@ -79,15 +79,5 @@ impl Daemon {
             sleep(POLL);
         }
         Ok(daemon)
-    }
-
-    pub fn stop(&self, daemon: Process) -> Result<()> {
-        daemon.interrupt();
-        let deadline = Instant::now() + PATIENCE;
-        while daemon.try_reap()?.is_none() {
-            ensure!(Instant::now() < deadline, "the daemon did not stop");
-            sleep(POLL);
-        }
-        Ok(())
     }
 }

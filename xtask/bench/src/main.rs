@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use scenarios::{cost, history, sleepers, slowdown, soak, startup, stress};
+use scenarios::{cost, events, history, sleepers, slowdown, soak, startup, stress};
 
 /// Measures inflight beside its peers. Needs root, and no other BPF program being loaded.
 #[derive(Parser)]
@@ -52,6 +52,8 @@ enum Scenario {
     Soak(soak::Options),
     /// Queries, disk and flame graphs, on a day of a busy 64-CPU host
     History(history::Options),
+    /// Waits, counters, allocations and dumps, beside bpftrace and eu-stack
+    Events(events::Options),
     #[command(hide = true)]
     Inside { job: String },
 }
@@ -68,6 +70,7 @@ fn main() -> Result<()> {
         Scenario::Sleepers(options) => sleepers::main(&inflight, &options),
         Scenario::Soak(options) => soak::main(inflight, &options),
         Scenario::History(options) => history::main(inflight, options),
+        Scenario::Events(options) => events::main(inflight, &options),
         Scenario::Inside { job } => namespace::serve(&job, scenarios::dispatch),
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 use std::{fs, mem};
 
 use anyhow::{Context, Result, ensure};
@@ -50,6 +51,16 @@ impl Process {
 
     pub fn pid(self) -> libc::pid_t {
         self.0
+    }
+
+    pub fn stop(self) -> Result<()> {
+        self.interrupt();
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while self.try_reap()?.is_none() {
+            ensure!(Instant::now() < deadline, "process {} did not stop", self.0);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Ok(())
     }
 
     pub fn interrupt(self) {

@@ -24,12 +24,17 @@ pub const LOOPS: [(&str, Loop); 4] = [
     ("pipe ping-pong", ping_pong),
 ];
 
-/// Times every loop on one CPU. A thread of their own keeps the pinning from later children.
 pub fn time_all(each: Duration) -> Result<Vec<f64>> {
-    let pinned = thread::spawn(move || {
-        pin_to_last_cpu()?;
-        LOOPS.iter().map(|(_, run)| run(each)).collect()
-    });
+    on_one_cpu(move || LOOPS.iter().map(|(_, run)| run(each)).collect())
+}
+
+pub fn time_ping_pong(time: Duration) -> Result<f64> {
+    on_one_cpu(move || ping_pong(time))
+}
+
+/// A thread of its own keeps the pinning from later children.
+fn on_one_cpu<T: Send + 'static>(run: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let pinned = thread::spawn(move || pin_to_last_cpu().and_then(|()| run()));
     pinned.join().map_err(|_| anyhow!("a loop panicked"))?
 }
 

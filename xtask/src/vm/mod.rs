@@ -15,7 +15,7 @@ use self::kernels::{KERNELS, Kernel};
 use self::payload::Builder;
 use crate::workspace::Workspace;
 
-const DEFAULT_FILTERS: [&str; 2] = ["core::", "guest::"];
+const DEFAULT_FILTERS: [&str; 3] = ["core::", "events::", "guest::"];
 const DEFAULT_TIMEOUT_SECONDS: u64 = 900;
 
 #[derive(clap::Args)]

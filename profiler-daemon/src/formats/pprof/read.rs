@@ -169,9 +169,20 @@ impl File {
                 times: start..start + duration,
                 duration,
                 period,
+                event: self.event(&columns)?,
                 warnings: vec![],
             },
             roots: Vec::from_iter(has_processes.then(|| key::PROCESS.to_owned())),
+            ..Profile::default()
+        })
+    }
+
+    /// What the main column measures. Empty for CPU time.
+    fn event(&self, columns: &Columns) -> Result<String> {
+        Ok(match &*self.string(self.0.sample_types[columns.main].kind)? {
+            "cpu" | "samples" => String::new(),
+            "alloc_space" => "alloc".to_owned(),
+            name => name.to_owned(),
         })
     }
 }

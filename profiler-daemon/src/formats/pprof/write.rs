@@ -45,7 +45,13 @@ pub fn write(profile: &Profile, _: Option<&Profile>, out: &mut dyn Write) -> io:
     // Our own words and the labels follow the dictionary's strings.
     let mut words = Strings::default();
     let mut word = |text: &str| dictionary.strings.count() + words.intern(text).0 - 1;
-    let [counts, cpu_time] = [["samples", "count"], ["cpu", "nanoseconds"]]
+    let event = if coverage.event.is_empty() { "cpu" } else { &coverage.event };
+    let counted = match event {
+        "alloc" => ["alloc_space", "bytes"],
+        "cpu" => ["samples", "count"],
+        _ => [if coverage.period == 0 { event } else { "samples" }, "count"],
+    };
+    let [counts, cpu_time] = [counted, [event, "nanoseconds"]]
         .map(|[kind, unit]| pprof::ValueType { kind: word(kind), unit: word(unit) });
     // A folded file has no times.
     let columns = if coverage.period == 0 && !profile.samples.is_empty() { 1 } else { 2 };

@@ -1,12 +1,14 @@
 //! CPython. The kernel walks its frames and sends what names them, so all that is read of a process
 //! is where its threads keep their state.
 
+mod late;
 mod layout;
 mod lines;
 mod slots;
 
+use profiler_common::frame::Frame;
 use profiler_common::managed::python::Layout;
-use profiler_common::managed::{Method, Walker};
+use profiler_common::managed::{Method, Note, Walker};
 use profiler_common::record::Excerpt;
 
 use super::{Kind, Library, Line, Memory, Name, Opened, Refusal, Runtime, Subject};
@@ -33,6 +35,15 @@ impl Runtime for Python {
         let slots =
             slots::find(memory, process.thread_pointer, &self.0).ok_or(Refusal::NOT_FOUND)?;
         Ok(Walker::new(Method::PYTHON, Layout { slots, ..self.0 }))
+    }
+
+    fn walk_sleeper(
+        &mut self,
+        walker: &Walker,
+        thread_pointer: u64,
+        memory: &mut Memory,
+    ) -> Option<(Vec<Frame>, Vec<(Note, Name)>)> {
+        late::walk(memory, walker.layout(), thread_pointer)
     }
 }
 

@@ -242,6 +242,6 @@ impl Job for History {
         );
         let lost: u64 = daemon.samples()?.lost.values().sum();
         rows.add("samples lost meanwhile", lost.to_string(), Some(("0".to_owned(), lost == 0)));
-        daemon.stop(running).map(|()| rows.0)
+        running.stop().map(|()| rows.0)
     }
 }

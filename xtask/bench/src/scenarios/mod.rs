@@ -1,6 +1,7 @@
 //! One module for each command. Its `main` runs outside the namespace, and its job inside.
 
 pub mod cost;
+pub mod events;
 pub mod history;
 pub mod sleepers;
 pub mod slowdown;
@@ -16,6 +17,7 @@ use crate::namespace::Job;
 pub fn dispatch(name: &str, job: Value) -> Result<Value> {
     match name {
         cost::Cost::NAME => perform::<cost::Cost>(job),
+        events::Events::NAME => perform::<events::Events>(job),
         history::History::NAME => perform::<history::History>(job),
         sleepers::Sleepers::NAME => perform::<sleepers::Sleepers>(job),
         slowdown::Slowdown::NAME => perform::<slowdown::Slowdown>(job),

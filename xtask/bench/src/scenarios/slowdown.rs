@@ -76,7 +76,7 @@ impl Job for Slowdown {
         let time_with_daemon = || {
             let running = daemon.start(None, |_| true)?;
             let times = time_loops()?;
-            daemon.stop(running).map(|()| times)
+            running.stop().map(|()| times)
         };
         // The order alternates, so that a drift in the machine's speed cancels out.
         let pair = |index: u32| match index % 2 {

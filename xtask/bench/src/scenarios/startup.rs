@@ -78,7 +78,7 @@ impl Job for Startup {
         let start = Instant::now();
         let running = daemon.start(Some(HZ), |samples| samples.taken > 0)?;
         let first_sample_ms = ms_since(start);
-        daemon.stop(running)?;
+        running.stop()?;
         Ok(Times { record_ms, first_sample_ms })
     }
 }

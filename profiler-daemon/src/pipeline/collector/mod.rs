@@ -1,5 +1,7 @@
 //! The thread that empties the kernel's buffers and closes a window at each drain.
 
+mod threads;
+
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -9,20 +11,23 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
-use profiler_common::record::Sample;
+use profiler_common::record::{Ending, Sample};
 use rustix::event::{Timespec, epoll};
 use tokio::sync::oneshot;
 
 use super::finisher::{Finished, Finisher};
 use super::handoff;
+use super::sleepers::{Sleeper, Sleepers};
 use super::window_clock::{WINDOW, WindowClock};
 use crate::aggregate::{CgroupSelection, OpenWindow};
 use crate::capture::records::Record;
+use crate::capture::sideband::Event;
 use crate::capture::tables::Counts;
-use crate::capture::{Chunks, Ring, Sampler};
+use crate::capture::{Chunks, Ring, Sampler, SelectedPids};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::process::Waker;
 use crate::process::cgroup::CgroupPath;
+use crate::profile::Mark;
 use crate::unwind::UnwindCache;
 
 /// The collector comes by after this many ticks of a CPU's clock, within the limits below.
@@ -31,6 +36,9 @@ const VISITS: Range<u64> = 10 * MILLISECOND..SECOND;
 
 pub enum Command {
     Flush(oneshot::Sender<()>),
+    /// With a reply when all before it is stored.
+    Pause(oneshot::Sender<()>),
+    Resume(oneshot::Sender<()>),
     Stop,
 }
 
@@ -49,6 +57,21 @@ pub struct Parts {
     pub program: PathBuf,
     pub frequency: u32,
     pub started: u64,
+    pub has_bursts: bool,
+    pub looking: Looking,
+}
+
+/// What is gathered beside the samples.
+#[derive(Default)]
+pub struct Looking {
+    /// Whether threads that are still waiting are looked at in the end, and at each window.
+    pub at_end: bool,
+    pub at_each_window: bool,
+    /// Whether all threads are looked at, and nothing more is done.
+    pub once: bool,
+    /// If no others can be selected.
+    pub pids: Option<SelectedPids>,
+    pub at_lifetimes: bool,
 }
 
 /// A generation that the kernel has left, whose window closes when its misses are finished.
@@ -76,6 +99,16 @@ impl Windows {
     }
 }
 
+fn mark_of(time: u64, event: &Event) -> Option<Mark> {
+    let (name, pid) = match *event {
+        Event::Fork { pid, .. } => ("process start", pid),
+        Event::Exec { pid } => ("exec", pid),
+        Event::Exit { pid } => ("process exit", pid),
+        _ => return None,
+    };
+    Some(Mark { name: name.to_owned(), times: time..time, pid })
+}
+
 pub struct Collector {
     sampler: Sampler,
     records: Ring,
@@ -93,6 +126,10 @@ pub struct Collector {
     frequency: u32,
     /// On a quiet host, wake-ups are the whole bill, so it comes by only when called.
     is_quiet: bool,
+    is_paused: bool,
+    looking: Looking,
+    sleepers: Sleepers,
+    dumped: foldhash::HashMap<u32, bool>,
 }
 
 impl Collector {
@@ -107,7 +144,12 @@ impl Collector {
             epoll::EventFlags::IN | epoll::EventFlags::ET,
         )?;
         let cache = UnwindCache::new(parts.unwind_cache);
-        let finisher = Finisher::new(cache, parts.program, poller.clone(), waker, 8 * ring_bytes);
+        let sleepers = Sleepers::new(waker.clone());
+        let mut finisher =
+            Finisher::new(cache, parts.program, poller.clone(), waker, 8 * ring_bytes);
+        if parts.has_bursts {
+            finisher.expect_bursts();
+        }
         Ok(Self {
             sampler,
             records,
@@ -123,28 +165,44 @@ impl Collector {
             clock: WindowClock::since(parts.started),
             frequency: parts.frequency,
             is_quiet: false,
+            is_paused: false,
+            looking: parts.looking,
+            sleepers,
+            dumped: Default::default(),
             visit_interval: (TICKS_PER_VISIT * SECOND / u64::from(parts.frequency))
                 .clamp(VISITS.start, VISITS.end),
         })
     }
 
     pub fn run(mut self) -> Result<()> {
+        if self.looking.once {
+            self.dump()?;
+        }
         loop {
             let (mut waiters, mut stops) = (Vec::new(), false);
-            for command in self.commands.try_iter() {
+            while let Ok(command) = self.commands.try_recv() {
                 match command {
                     Command::Flush(waiter) => waiters.push(waiter),
+                    Command::Pause(waiter) if self.is_paused => waiters.push(waiter),
+                    Command::Pause(waiter) => self.pause(vec![waiter])?,
+                    Command::Resume(waiter) => self.resume().map(|()| _ = waiter.send(()))?,
                     Command::Stop => stops = true,
                 }
             }
             if stops {
                 return self.finish(waiters);
             }
-            let is_due = self.clock.is_due();
+            let is_due = self.clock.is_due() && !self.is_paused;
             let is_large =
                 self.windows.open.back().is_some_and(|it| it.bytes() > self.ring_bytes / 2);
             let is_crowded = self.finisher.files.is_crowded() && self.drained.is_empty();
-            if is_due || is_large || is_crowded || !waiters.is_empty() {
+            if self.is_paused {
+                self.take_records();
+                self.after_last_window(waiters);
+            } else if is_due || is_large || is_crowded || !waiters.is_empty() {
+                if self.looking.at_each_window && (is_due || !waiters.is_empty()) {
+                    self.look_at(&self.selected_threads())?;
+                }
                 self.drain(waiters)?;
             } else {
                 self.is_quiet = false;
@@ -160,8 +218,15 @@ impl Collector {
     }
 
     fn finish(mut self, waiters: Vec<oneshot::Sender<()>>) -> Result<()> {
-        self.sampler.stop();
-        self.drain(waiters)?;
+        if self.is_paused {
+            self.after_last_window(waiters);
+        } else {
+            self.pause(waiters)?;
+        }
+        self.close_windows()
+    }
+
+    fn close_windows(&mut self) -> Result<()> {
         loop {
             self.move_on();
             if self.drained.is_empty() {
@@ -172,10 +237,38 @@ impl Collector {
         }
     }
 
+    fn pause(&mut self, waiters: Vec<oneshot::Sender<()>>) -> Result<()> {
+        if self.looking.at_end {
+            self.look_at(&self.selected_threads())?;
+        }
+        self.sampler.stop();
+        self.is_paused = true;
+        self.drain(waiters)
+    }
+
+    /// The next window does not follow the last, so history has a gap.
+    fn resume(&mut self) -> Result<()> {
+        if !self.looking.once && std::mem::take(&mut self.is_paused) {
+            self.clock = WindowClock::since(clock::wall());
+            self.sampler.start()?;
+        }
+        Ok(())
+    }
+
+    fn after_last_window(&mut self, waiters: Vec<oneshot::Sender<()>>) {
+        match self.drained.back_mut() {
+            Some(last) => last.waiters.extend(waiters),
+            None => waiters.into_iter().for_each(|it| _ = it.send(())),
+        }
+    }
+
     fn sleep(&self, at_most: u64) -> Result<()> {
         let until_due = self
             .finisher
             .due(!self.drained.is_empty())
+            .into_iter()
+            .chain(self.sleepers.due())
+            .min()
             .map(|due| due.saturating_sub(clock::monotonic()));
         let timeout =
             Timespec::try_from(Duration::from_nanos(at_most.min(until_due.unwrap_or(u64::MAX))))?;
@@ -195,8 +288,8 @@ impl Collector {
         self.take_records();
         // Under a tenth of one CPU, over a window long enough to tell.
         let seconds = (times.end - times.start) / SECOND;
-        self.is_quiet =
-            10 * (counts.runs - counts.out_of_scope) < seconds * u64::from(self.frequency);
+        self.is_quiet = 10 * (counts.runs.saturating_sub(counts.out_of_scope))
+            < seconds * u64::from(self.frequency);
         self.drained.push_back(Drained { times, counts, waiters, ended });
         self.finisher.turn_over(ended);
         Ok(())
@@ -204,9 +297,13 @@ impl Collector {
 
     /// Reads the ring buffer as far as it is filled now.
     fn take_records(&mut self) {
-        let Self { sampler, records, finisher, windows, cgroups, .. } = self;
-        let catch_up = |sampler: &mut Sampler, finisher: &mut Finisher| {
-            let horizon = sampler.read_sideband(|time, event| finisher.tracker.apply(time, event));
+        let Self { sampler, records, finisher, windows, cgroups, sleepers, looking, .. } = self;
+        let mut marks = Vec::new();
+        let mut catch_up = |sampler: &mut Sampler, finisher: &mut Finisher| {
+            let horizon = sampler.read_sideband(|time, event| {
+                marks.extend(looking.at_lifetimes.then(|| mark_of(time, &event)).flatten());
+                finisher.tracker.apply(time, event);
+            });
             finisher.follow_remaps();
             horizon
         };
@@ -214,6 +311,9 @@ impl Collector {
         let mut horizon = began;
         sampler.note_visit(began, finisher.runtimes.hurry_until);
         records.read(|record| {
+            if let Record::Thread(sample, _) = record {
+                windows.of(sample.generation).sleepers += u64::from(sample.weight);
+            }
             let mut is_selected = |sample: &Sample| {
                 if sample.time > horizon {
                     horizon = catch_up(sampler, finisher);
@@ -241,6 +341,7 @@ impl Collector {
                     finisher
                         .take((sample, frames), (miss, stack), &mut |it| windows.add_finished(it));
                 }
+                Record::Thread(sample, miss) if is_selected(sample) => sleepers.add(sample, miss),
                 Record::Cgroup(cgroup, names) => {
                     let path = Arc::new(CgroupPath::from_names(names));
                     windows.of(cgroup.generation).cgroups.insert(cgroup.id, path);
@@ -251,6 +352,8 @@ impl Collector {
                 _ => {}
             }
         });
+        sleepers.start();
+        windows.open.back_mut().into_iter().for_each(|it| it.marks.append(&mut marks));
         finisher.tracker.forget_before(began);
         if let Some(time) = finisher.tracker.forget_sleepers(began) {
             sampler.set_known_since(time);
@@ -259,9 +362,25 @@ impl Collector {
 
     /// Moves waiting misses on, and closes the windows that have none left.
     fn move_on(&mut self) {
-        let Self { finisher, windows, .. } = self;
+        let Self { finisher, windows, sleepers, .. } = self;
+        for Sleeper { mut sample, miss, stack, kernel_functions } in sleepers.finished() {
+            let window = windows.of(sample.generation);
+            let frames: Vec<_> =
+                kernel_functions.iter().map(|it| window.names.kernel_frame(it)).collect();
+            sample.kernel_frames = frames.len() as u16;
+            if sample.ending == Ending::UNFINISHED {
+                finisher.take((&sample, &frames), (&miss, &Vec::from_iter(&stack)), &mut |it| {
+                    windows.add_finished(it)
+                });
+            } else {
+                window.add(&sample, &frames, &mut finisher.runtimes, || {
+                    finisher.tracker.image_of(&sample)
+                });
+            }
+        }
         finisher.make_progress(&mut |it| windows.add_finished(it));
         while !finisher.waits_for(windows.oldest)
+            && !sleepers.waits_for(windows.oldest)
             && let Some(Drained { times, counts, waiters, ended }) = self.drained.pop_front()
             && let Some(window) = windows.open.pop_front()
         {
@@ -275,6 +394,9 @@ impl Collector {
                 finisher.runtimes.reports(),
             );
             finisher.installed.stale.retain(|stale| stale.times.end > ended.saturating_sub(SECOND));
+            if self.looking.once {
+                self.dumped.extend(threads::dumped(&window));
+            }
             self.closed.send(window, self.map_bytes + finisher.cache_bytes(), waiters);
             finisher.release_files(windows.oldest, ended);
         }
