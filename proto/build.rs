@@ -5,9 +5,9 @@ use prost::Message;
 /// The messages that clients print as JSON, and their fields that are times.
 const PRINTED: &str = "Weight Coverage Cost Share Change Series GetTopResponse GetCallersResponse \
     GetDiffResponse GetTimelineResponse ListLabelNamesResponse ListLabelValuesResponse \
-    GetCapabilitiesResponse Marker GetStatusResponse Runtime SampleCounts Usage";
+    GetCapabilitiesResponse Marker GetStatusResponse Export Runtime SampleCounts Usage";
 const TIMES: &str = "Coverage.start Coverage.end GetTimelineResponse.start \
-    Marker.start Marker.end GetStatusResponse.started GetStatusResponse.history_since";
+    Export.sent_until Marker.start Marker.end GetStatusResponse.started GetStatusResponse.history_since";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=inflight");

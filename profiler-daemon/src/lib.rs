@@ -2,9 +2,12 @@
 //!
 //! Data flows down this list, and a module uses only those above it.
 
+mod back_off;
 pub mod clock;
 mod heap;
 pub mod profile;
+mod text_file;
+mod tls;
 
 pub mod capture;
 
@@ -26,6 +29,9 @@ pub mod pipeline;
 pub mod query;
 
 pub mod formats;
+
+pub mod export;
+pub mod kubernetes;
 
 pub mod api;
 

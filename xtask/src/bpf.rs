@@ -100,7 +100,7 @@ fn build(ws: &Workspace, arch: Arch) -> Result<Vec<u8>> {
 ///
 /// LLVM copies a source line into BTF if it can open the file under its new name. Our own files
 /// stay reachable from the workspace root, so that the verifier's log quotes them; no others do.
-fn path_remappings(ws: &Workspace) -> Result<Vec<(PathBuf, &'static str)>> {
+pub fn path_remappings(ws: &Workspace) -> Result<Vec<(PathBuf, &'static str)>> {
     let metadata = "metadata --locked --format-version 1 --filter-platform bpfel-unknown-none";
     let metadata = ws.sh.cmd("cargo").args(metadata.split(' ')).read()?;
     let metadata: Value = serde_json::from_str(&metadata)?;

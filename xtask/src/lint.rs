@@ -8,7 +8,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::arch::Arch;
 use crate::workspace::Workspace;
-use crate::{bpf, cargo};
+use crate::{bpf, cargo, chart};
 
 pub fn run(ws: &Workspace) -> Result<()> {
     let files = tracked_files(ws)?;
@@ -22,6 +22,7 @@ pub fn run(ws: &Workspace) -> Result<()> {
         ("ruff", ruff(&ws.sh, &files)),
         ("shellcheck", shellcheck(&ws.sh, &files)),
         ("buf", cmd!(ws.sh, "buf lint proto").run().map_err(Into::into)),
+        ("helm", chart::lint(ws)),
         ("prettier, eslint and tsc", cmd!(ws.sh, "npm run lint").run().map_err(Into::into)),
         ("clippy", clippy(ws)),
         ("clippy for BPF", clippy_bpf(ws)),

@@ -4,6 +4,9 @@ mod apt;
 mod arch;
 mod bpf;
 mod cargo;
+mod chart;
+mod deploy;
+mod dist;
 mod launch;
 mod lint;
 mod mirror;
@@ -37,6 +40,12 @@ enum Task {
     Vm(vm::Options),
     /// Run the tests of Python, Java, Node.js and .NET on each supported version
     Runtimes(runtimes::Options),
+    /// Make the tarball, the Debian package and the container image, in target/dist
+    Dist,
+    /// Render the Kubernetes manifests from the Helm chart
+    Manifests,
+    /// Try the packages under systemd and Kubernetes, in guests
+    Deploy(deploy::Options),
     /// Build the benchmark and run it as root
     #[command(disable_help_flag = true)]
     Bench(launch::Arguments),
@@ -53,6 +62,9 @@ fn main() -> Result<()> {
         Task::Bpf(options) => bpf::run(&ws, &options),
         Task::Vm(options) => vm::run(&ws, &options),
         Task::Runtimes(options) => runtimes::run(&ws, &options),
+        Task::Dist => dist::run(&ws).map(drop),
+        Task::Manifests => chart::write(&ws),
+        Task::Deploy(options) => deploy::run(&ws, &options),
         Task::Bench(arguments) => launch::bench(&ws, arguments),
     }
 }

@@ -87,7 +87,7 @@ impl<'a> Mirror<'a> {
 }
 
 /// The Debian mirror that this machine installs from.
-fn address(sh: &Shell) -> Result<String> {
+pub fn address(sh: &Shell) -> Result<String> {
     let format = "$(REPO_URI)";
     let mirrors = cmd!(sh, "apt-get indextargets --format {format} 'Label: Debian'").read()?;
     let mirror = mirrors.lines().next().map(String::from);

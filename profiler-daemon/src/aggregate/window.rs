@@ -9,6 +9,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use profiler_common::frame::{Frame, Place};
 use profiler_common::inflight::{Slot, TICK_SHIFT};
+use profiler_common::managed::Word;
 use profiler_common::record::{Comm, Ending, Sample, State};
 
 use super::{Books, Loss};
@@ -254,6 +255,39 @@ impl RawSample {
 }
 
 impl RawWindow {
+    /// Takes out all that is of these identities, which were out of scope after all.
+    pub fn exclude(&mut self, is_excluded: impl Fn(u32) -> bool) {
+        if !self.samples.iter().any(|it| is_excluded(it.identity)) {
+            return;
+        }
+        let (frames, named) = (std::mem::take(&mut self.frames), std::mem::take(&mut self.named));
+        let Books { taken, out_of_scope, lost, .. } = std::mem::take(&mut self.books);
+        self.books = Books { taken, out_of_scope, lost, ..Books::default() };
+        let mut numbers = HashMap::default();
+        for mut sample in std::mem::take(&mut self.samples) {
+            if is_excluded(sample.identity) {
+                self.books.taken -= sample.count;
+                self.books.out_of_scope += sample.count;
+                let pid = self.identities[sample.identity as usize].pid;
+                self.runtimes.retain(|it| it.pid != pid);
+                continue;
+            }
+            let start = self.frames.len() as u32;
+            for &frame in &frames[sample.frames.start as usize..sample.frames.end as usize] {
+                self.frames.push(match Word::of(frame) {
+                    Word::Named(old) => *numbers.entry(old).or_insert_with(|| {
+                        self.named.push(named[old as usize].clone());
+                        Word::named(self.named.len() as u32 - 1)
+                    }),
+                    _ => frame,
+                });
+            }
+            sample.frames = start..self.frames.len() as u32;
+            sample.enter_in(&mut self.books);
+            self.samples.push(sample);
+        }
+    }
+
     /// Gives up its samples, and counts them as lost.
     pub fn abandon(&mut self, loss: Loss) {
         let count = std::mem::take(&mut self.samples).iter().map(|sample| sample.count).sum();

@@ -10,11 +10,10 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 use tonic::Status;
 
-use super::chunks;
 use super::queries::shutting_down;
+use super::{Current, chunks};
 use crate::pipeline::{Config, Handle, Pipeline};
 use crate::store::Markers;
-use crate::symbols::DebugSources;
 use crate::{heap, lock, query};
 
 const MAX_CAPTURES: usize = 16;
@@ -30,7 +29,7 @@ struct Running {
 pub struct Captures {
     running: Arc<Mutex<Running>>,
     places: Arc<Semaphore>,
-    debug_sources: DebugSources,
+    current: watch::Receiver<Current>,
     markers: Markers,
 }
 
@@ -39,11 +38,11 @@ pub fn invalid(error: anyhow::Error) -> Status {
 }
 
 impl Captures {
-    pub fn new(debug_sources: DebugSources, markers: Markers) -> Self {
+    pub fn new(current: watch::Receiver<Current>, markers: Markers) -> Self {
         Self {
             running: Arc::default(),
             places: Arc::new(Semaphore::new(MAX_CAPTURES)),
-            debug_sources,
+            current,
             markers,
         }
     }
@@ -74,14 +73,18 @@ impl Captures {
         let place = place.map_err(|_| {
             Status::resource_exhausted(format!("{MAX_CAPTURES} captures are running"))
         })?;
-        let (running, sources, markers) =
-            (self.running.clone(), self.debug_sources.clone(), self.markers.clone());
+        let (running, markers) = (self.running.clone(), self.markers.clone());
+        let (sources, pods) = {
+            let current = self.current.borrow();
+            (current.debug_sources.clone(), current.pods.clone())
+        };
         let ((sender, receiver), (started, start)) = (mpsc::channel(2), oneshot::channel());
         // A task of its own stops the pipeline even if this call is dropped meanwhile.
         tokio::spawn(async move {
-            let pipeline =
-                spawn_blocking(move || Pipeline::start(Config::new(&request, None, sources)?))
-                    .await;
+            let pipeline = spawn_blocking(move || {
+                Pipeline::start(Config { pods, ..Config::new(&request, None, sources)? })
+            })
+            .await;
             let pipeline = match pipeline.map_err(shutting_down).and_then(|it| it.map_err(invalid))
             {
                 Ok(pipeline) => pipeline,

@@ -6,8 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use inflight_proto::v1::profiler_service_client::ProfilerServiceClient;
 use inflight_proto::v1::{self, ProfileChunk};
-use tonic::transport::Channel;
+use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status, Streaming};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
 use super::chunks;
 use crate::profile::Profile;
@@ -17,7 +19,7 @@ use crate::query;
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
-pub struct Client(ProfilerServiceClient<Channel>);
+pub struct Client(ProfilerServiceClient<Channel>, Channel);
 
 /// The windows that the daemon closes.
 pub struct Windows(Streaming<v1::WatchResponse>);
@@ -81,16 +83,36 @@ impl Capture {
 
 impl Client {
     pub async fn connect(socket: &Path) -> Result<Self> {
-        let connected = ProfilerServiceClient::connect(format!("unix:{}", socket.display())).await;
-        connected.map(|it| Self(it.max_decoding_message_size(MAX_MESSAGE_BYTES))).map_err(|error| {
-            let error = anyhow!(error);
-            let cause = error.root_cause();
-            let cure = match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
-                Some(ErrorKind::PermissionDenied) => "run with sudo, or join the socket's group",
-                _ => "start `inflight daemon`, or pass its --socket",
-            };
-            anyhow!("cannot reach a daemon at {}: {cause}\n  To fix it: {cure}.", socket.display())
-        })
+        let connected = Endpoint::new(format!("unix:{}", socket.display()))?.connect().await;
+        connected
+            .map(|it| {
+                Self(
+                    ProfilerServiceClient::new(it.clone())
+                        .max_decoding_message_size(MAX_MESSAGE_BYTES),
+                    it,
+                )
+            })
+            .map_err(|error| {
+                let error = anyhow!(error);
+                let cause = error.root_cause();
+                let cure = match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+                    Some(ErrorKind::PermissionDenied) => {
+                        "run with sudo, or join the socket's group"
+                    }
+                    _ => "start `inflight daemon`, or pass its --socket",
+                };
+                anyhow!(
+                    "cannot reach a daemon at {}: {cause}\n  To fix it: {cure}.",
+                    socket.display()
+                )
+            })
+    }
+
+    pub async fn check_health(self) -> Result<()> {
+        let answer = reply(
+            HealthClient::new(self.1).check(tonic_health::pb::HealthCheckRequest::default()).await,
+        )?;
+        (answer.status() == ServingStatus::Serving).then_some(()).context("sampling has stalled")
     }
 
     pub async fn status(&mut self) -> Result<v1::GetStatusResponse> {

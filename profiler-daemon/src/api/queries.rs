@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use inflight_proto::v1::{LabelMatcher, MatchKind, Selection};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tonic::Status;
 
+use super::Current;
 use crate::clock::{self, MINUTE};
 use crate::heap;
 use crate::pipeline::{Handle, event};
@@ -20,8 +21,7 @@ const MAX_QUERIES: usize = 4;
 #[derive(Clone)]
 pub struct Queries {
     pub pipeline: Handle,
-    /// Those of the other events that are recorded, by name.
-    pub others: Arc<[(String, Handle)]>,
+    pub current: watch::Receiver<Current>,
     turns: Arc<Semaphore>,
 }
 
@@ -58,8 +58,13 @@ impl From<query::Error> for Status {
 }
 
 impl Queries {
-    pub fn new(pipeline: Handle, others: Vec<(String, Handle)>) -> Self {
-        Self { pipeline, others: others.into(), turns: Arc::new(Semaphore::new(MAX_QUERIES)) }
+    pub fn new(pipeline: Handle, current: watch::Receiver<Current>) -> Self {
+        Self { pipeline, current, turns: Arc::new(Semaphore::new(MAX_QUERIES)) }
+    }
+
+    /// The pipelines of the other events that are recorded, by name.
+    pub fn others(&self) -> Vec<(String, Handle)> {
+        self.current.borrow().others.clone()
     }
 
     /// Those to the history that the matchers choose. It takes that choice out of them.
@@ -71,10 +76,11 @@ impl Queries {
         let Some(choice) = choice.filter(|it| it.value != event::CPU || !is_equal(it)) else {
             return Ok(self.clone());
         };
-        let found = self.others.iter().find(|it| it.0 == choice.value && is_equal(&choice));
+        let others = self.others();
+        let found = others.iter().find(|it| it.0 == choice.value && is_equal(&choice));
         found.map(|it| Self { pipeline: it.1.clone(), ..self.clone() }).ok_or_else(|| {
             let names: Vec<&str> =
-                [event::CPU].into_iter().chain(self.others.iter().map(|it| &*it.0)).collect();
+                [event::CPU].into_iter().chain(others.iter().map(|it| &*it.0)).collect();
             Status::invalid_argument(format!(
                 "event must equal one that the daemon records: {names:?}"
             ))

@@ -2,21 +2,31 @@
 
 use std::sync::Arc;
 
+use std::time::Duration;
+
 use anyhow::Result;
-use inflight_proto::v1::profiler_service_server::{ProfilerService, ProfilerServiceServer};
+use axum::Router;
+use inflight_proto::v1::profiler_service_server::{
+    ProfilerService, ProfilerServiceServer, SERVICE_NAME,
+};
 use inflight_proto::v1::{self, QueryResponse, WatchResponse};
 use tokio::net::UnixListener;
 use tokio::sync::{RwLock, mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::{ReceiverStream, UnixListenerStream};
-use tonic::transport::server::UdsConnectInfo;
+use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
+use tonic_health::ServingStatus;
+
+use super::access::controlling;
 use super::captures::Captures;
 use super::queries::{Queries, shutting_down};
 use super::watch::Watch;
-use super::{chunks, status};
+use super::{chunks, http, status};
+use crate::aggregate::Pods;
 use crate::clock;
+use crate::export::Progress;
 use crate::pipeline::{Handle, event};
 use crate::profile::Mark;
 use crate::query::messages::nanoseconds;
@@ -41,21 +51,21 @@ struct Profiler {
 /// What the daemon has set up.
 pub struct Served {
     pub pipeline: Handle,
-    /// Those of other events, by name.
-    pub others: Vec<(String, Handle)>,
     pub markers: Markers,
-    pub debug_sources: DebugSources,
+    pub current: watch::Receiver<Current>,
+    /// Closed at shutdown.
+    pub is_serving: watch::Receiver<()>,
 }
 
-/// Whoever can open the socket may read. Probes slow other users' programs, and a pause hides them.
-fn controlling<T>(request: Request<T>) -> Result<T, Status> {
-    let peer = request.extensions().get::<UdsConnectInfo>().and_then(|it| it.peer_cred);
-    match peer.is_some_and(|it| [0, rustix::process::geteuid().as_raw()].contains(&it.uid())) {
-        true => Ok(request.into_inner()),
-        false => Err(Status::permission_denied(
-            "only root and the daemon's own user may do that; run it with sudo",
-        )),
-    }
+/// The part of that which changes with the settings.
+#[derive(Default)]
+pub struct Current {
+    /// The pipelines of other events, by name.
+    pub others: Vec<(String, Handle)>,
+    pub exports: Vec<Progress>,
+    pub debug_sources: DebugSources,
+    pub pods: Arc<Pods>,
+    pub reload_problem: Option<String>,
 }
 
 impl Profiler {
@@ -73,10 +83,11 @@ impl Profiler {
     async fn set_paused(&self, is_paused: bool) -> Result<(), Status> {
         let mut state = self.is_paused.write().await;
         *state = is_paused;
-        let own =
-            [&self.queries.pipeline].into_iter().chain(self.queries.others.iter().map(|it| &it.1));
+        let own = [self.queries.pipeline.clone()]
+            .into_iter()
+            .chain(self.queries.others().into_iter().map(|it| it.1));
         let replies: Vec<_> =
-            own.chain(&self.captures.pipelines()).map(|it| it.set_paused(is_paused)).collect();
+            own.chain(self.captures.pipelines()).map(|it| it.set_paused(is_paused)).collect();
         for reply in replies {
             // A capture may have ended meanwhile.
             let _ = reply.await;
@@ -185,20 +196,15 @@ impl ProfilerService for Profiler {
 
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
         self.queries.flush().await?;
-        let (is_paused, captures) =
-            (*self.is_paused.read().await, self.captures.pipelines().len() as u32);
-        Ok(Response::new(v1::GetStatusResponse {
-            is_paused,
-            captures,
-            ..status::reply(&self.queries.pipeline)
-        }))
+        let captures = self.captures.pipelines().len() as u32;
+        Ok(Response::new(v1::GetStatusResponse { captures, ..status::reply(&self.queries) }))
     }
 
     async fn get_capabilities(
         &self,
         _: Request<v1::GetCapabilitiesRequest>,
     ) -> Reply<v1::GetCapabilitiesResponse> {
-        let recorded_events = self.queries.others.iter().map(|it| it.0.clone()).collect();
+        let recorded_events = self.queries.others().into_iter().map(|it| it.0).collect();
         let host = spawn_blocking(event::capabilities).await.map_err(shutting_down)?;
         Ok(Response::new(v1::GetCapabilitiesResponse { recorded_events, ..host }))
     }
@@ -269,36 +275,53 @@ impl ProfilerService for Profiler {
     }
 }
 
-/// Serves until `shutdown` resolves and the calls under way have ended.
-pub async fn serve(
-    listener: UnixListener,
-    Served { pipeline, others, markers, debug_sources }: Served,
-    shutdown: impl Future<Output = ()>,
-) -> Result<()> {
-    let (health, health_service) = tonic_health::server::health_reporter();
-    health.set_serving::<ProfilerServiceServer<Profiler>>().await;
+/// Tells of a stall within this time more than `/healthz` does.
+const HEALTH_INTERVAL: Duration = Duration::from_secs(20);
+
+pub fn routes(Served { pipeline, markers, current, is_serving }: Served) -> Result<Router> {
+    let ((health, health_service), watched) =
+        (tonic_health::server::health_reporter(), pipeline.clone());
+    tokio::spawn(async move {
+        loop {
+            let status =
+                if watched.is_alive() { ServingStatus::Serving } else { ServingStatus::NotServing };
+            for name in ["", SERVICE_NAME] {
+                health.set_service_status(name, status).await;
+            }
+            tokio::time::sleep(HEALTH_INTERVAL).await;
+        }
+    });
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(inflight_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let (serving, is_serving) = watch::channel(());
+    let queries = Queries::new(pipeline, current.clone());
+    let captures = Captures::new(current, markers.clone());
     let profiler = Profiler {
-        queries: Queries::new(pipeline, others),
-        captures: Captures::new(debug_sources, markers.clone()),
+        queries: queries.clone(),
+        captures,
         markers,
         is_paused: RwLock::new(false),
         is_serving,
     };
-    tonic::transport::Server::builder()
-        .add_service(ProfilerServiceServer::new(profiler))
+    let grpc = Routes::new(ProfilerServiceServer::new(profiler))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(UnixListenerStream::new(listener), async {
-            shutdown.await;
-            drop(serving);
-        })
-        .await?;
-    Ok(())
+        .add_service(reflection().build_v1alpha()?);
+    Ok(grpc.into_axum_router().merge(http::routes(queries)))
+}
+
+/// Serves until `is_serving` closes and the calls under way have ended.
+pub async fn serve(
+    listener: UnixListener,
+    routes: Router,
+    mut is_serving: watch::Receiver<()>,
+) -> Result<()> {
+    let mut server = tonic::transport::Server::builder().accept_http1(true);
+    let shutdown = async move { _ = is_serving.changed().await };
+    Ok(server
+        .add_routes(routes.into())
+        .serve_with_incoming_shutdown(UnixListenerStream::new(listener), shutdown)
+        .await?)
 }

@@ -2,18 +2,19 @@
 
 use inflight_proto::v1;
 
+use super::queries::Queries;
 use crate::pipeline::Handle;
 use crate::process::procfs;
 use crate::query::messages::timestamp;
 use crate::runtimes::Report;
-use crate::worker;
+use crate::{lock, worker};
 
 fn runtime(Report { pid, process, runtime, problem }: Report) -> v1::Runtime {
     v1::Runtime { pid, process, runtime, problem: problem.unwrap_or_default() }
 }
 
-pub fn reply(pipeline: &Handle) -> v1::GetStatusResponse {
-    let Handle { history, frequency, started, .. } = pipeline;
+pub fn reply(Queries { pipeline, current, .. }: &Queries) -> v1::GetStatusResponse {
+    let (Handle { history, started, .. }, current) = (pipeline, current.borrow());
     let oldest = history.start_before(u64::MAX);
     let totals = history.totals();
     let books = totals.books;
@@ -34,7 +35,9 @@ pub fn reply(pipeline: &Handle) -> v1::GetStatusResponse {
     }
     v1::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        frequency: *frequency,
+        frequency: pipeline.frequency(),
+        is_paused: pipeline.is_paused(),
+        exports: current.exports.iter().map(|it| lock(it).clone()).collect(),
         started: Some(timestamp(*started)),
         history_since: Some(timestamp(oldest.unwrap_or(*started))),
         samples: Some(v1::SampleCounts {
@@ -56,7 +59,12 @@ pub fn reply(pipeline: &Handle) -> v1::GetStatusResponse {
         .into(),
         truncated: truncated.collect(),
         usage: Some(usage),
-        problems: history.problems(),
+        problems: history
+            .problems()
+            .into_iter()
+            .chain(current.pods.problem())
+            .chain(current.reload_problem.clone())
+            .collect(),
         runtimes: totals.runtimes.into_iter().map(runtime).collect(),
         ..Default::default()
     }

@@ -80,6 +80,8 @@ enum Command {
     Resume(Socket),
     /// Show the daemon's counters and cost
     Status(status::Status),
+    /// Fail unless the daemon is sampling, as a probe of its health
+    Health(Socket),
     /// Check that this machine can be profiled
     Doctor,
     /// Print a shell's completions
@@ -124,10 +126,17 @@ fn run() -> Result<ExitCode> {
         }
     }
     let command = Cli::parse().command;
+    let is_in_journal =
+        matches!(command, Command::Daemon(_)) && std::env::var_os("JOURNAL_STREAM").is_some();
     env_logger::Builder::from_env(
         env_logger::Env::new().filter_or("INFLIGHT_LOG", "profiler_daemon=info"),
     )
-    .format(|out, record| writeln!(out, "inflight: {}", record.args()))
+    .format(move |out, record| match is_in_journal {
+        true => {
+            writeln!(out, "<{}>{}", [3, 4, 6, 7, 7][record.level() as usize - 1], record.args())
+        }
+        false => writeln!(out, "inflight: {}", record.args()),
+    })
     .init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -138,6 +147,7 @@ fn run() -> Result<ExitCode> {
             Command::Mark(mark) => mark.run().await?,
             Command::Pause(socket) => Client::connect(&socket.path).await?.pause().await?,
             Command::Resume(socket) => Client::connect(&socket.path).await?.resume().await?,
+            Command::Health(socket) => Client::connect(&socket.path).await?.check_health().await?,
             Command::Doctor => return doctor::run(),
             Command::Daemon(daemon) => daemon.run().await?,
             Command::Query(query) => query.run().await?,

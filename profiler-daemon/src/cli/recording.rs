@@ -113,7 +113,7 @@ impl Recording {
                     Client::connect(&self.place.socket.path).await?.capture(request).await?,
                 )
             } else {
-                Running::Here(self.sampling.start(&request, words.first().map(Path::new), None)?)
+                Running::Here(self.sampling.start(&request, words.first().map(Path::new))?)
             });
         }
         let (pipelines, mut child): (Vec<&Pipeline>, _) =

@@ -13,34 +13,33 @@ use crate::aggregate::Books;
 use crate::capture::checks;
 use crate::heap;
 use crate::pipeline::{Config, MAX_FREQUENCY, Pipeline};
-use crate::store::Storage;
 use crate::symbols::DebugSources;
 
 const TARGETS: &str = "Targets (each may be repeated; with none, everything)";
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, PartialEq)]
 pub struct Sampling {
     /// Samples a second on each busy CPU [default: 19 for daemon, 97 for record, 997 for record with a target]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
     pub frequency: Option<u32>,
     /// Fetch missing debug files from this debuginfod server (needs debuginfod-find)
     #[arg(long, value_name = "URL")]
-    debuginfod: Option<String>,
+    pub debuginfod: Option<String>,
     /// A process and its descendants
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', help_heading = TARGETS)]
     pids: Vec<u32>,
     /// Processes with this name
     #[arg(long = "process", value_name = "NAME", help_heading = TARGETS)]
-    names: Vec<String>,
+    pub names: Vec<String>,
     /// A cgroup and those below it, such as /system.slice
     #[arg(long = "cgroup", value_name = "PATH", help_heading = TARGETS)]
-    cgroups: Vec<String>,
+    pub cgroups: Vec<String>,
     /// A systemd unit
     #[arg(long = "unit", value_name = "UNIT", help_heading = TARGETS)]
-    units: Vec<String>,
+    pub units: Vec<String>,
     /// A container, by its ID or the start of it
     #[arg(long = "container", value_name = "ID", help_heading = TARGETS)]
-    containers: Vec<String>,
+    pub containers: Vec<String>,
 }
 
 impl Sampling {
@@ -66,25 +65,25 @@ impl Sampling {
         }
     }
 
-    pub fn start(
-        &self,
-        request: &CaptureRequest,
-        command: Option<&Path>,
-        storage: Option<Storage>,
-    ) -> Result<Pipeline> {
-        // Copies of users' stacks must not end up in a core file.
-        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-        heap::keep_small();
-        let pipeline = Pipeline::start(Config {
-            storage,
-            ..Config::new(request, command, self.debug_sources())?
-        })?;
-        if let Err(problem) = checks::file_access() {
-            log::warn!("{problem}");
-        }
-        Ok(pipeline)
+    pub fn start(&self, request: &CaptureRequest, command: Option<&Path>) -> Result<Pipeline> {
+        prepare_process()?;
+        Pipeline::start(Config::new(request, command, self.debug_sources())?)
+            .inspect(|_| warn_of_file_access())
+    }
+}
+
+pub fn prepare_process() -> Result<()> {
+    // Copies of users' stacks must not end up in a core file.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    heap::keep_small();
+    Ok(())
+}
+
+pub fn warn_of_file_access() {
+    if let Err(problem) = checks::file_access() {
+        log::warn!("{problem}");
     }
 }
 

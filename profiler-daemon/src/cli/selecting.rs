@@ -18,7 +18,7 @@ use crate::symbols::nearest;
 
 pub const HELP: &str = "A TIME is 5m or 1h30m before now, 03:12, \"yesterday 03:12\", RFC 3339, or @ and a marker.\n\
     A MATCHER is KEY=VALUE, KEY!=VALUE, KEY=~REGEX or KEY!~REGEX. The daemon's labels are process, \
-    executable, pid, thread, user, container, unit and state; event=NAME chooses another history.";
+    executable, pid, thread, user, container, unit and state, and in Kubernetes node, namespace, pod, container_name and workload; event=NAME chooses another history.";
 
 #[derive(Args)]
 pub struct Selecting {

@@ -87,6 +87,19 @@ fn as_text(status: GetStatusResponse) -> String {
             format!("{}, and {} of BPF maps", mib(usage.memory_bytes), mib(usage.map_bytes)),
         ),
     ];
+    let exports = status.exports.iter().map(|it| {
+        let until = it
+            .sent_until
+            .map_or("nothing yet".to_owned(), |it| format!("up to {}", local(Some(it))));
+        (
+            "export",
+            format!(
+                "{}: {until}, {} samples sent, {} refused",
+                it.url, it.sent_samples, it.refused_samples
+            ),
+        )
+    });
+    let unsent = status.exports.iter().filter(|it| !it.problem.is_empty());
     let degraded = status.runtimes.iter().filter(|it| !it.problem.is_empty());
     let degraded = degraded.map(|it| degraded_text(it.pid, &it.process, &it.runtime, &it.problem));
     let paused = status.is_paused.then(|| "sampling is paused; run `inflight resume`".to_owned());
@@ -94,8 +107,13 @@ fn as_text(status: GetStatusResponse) -> String {
         .problems
         .iter()
         .map(|it| printable(it))
+        .chain(unsent.map(|it| printable(&format!("cannot export to {}: {}", it.url, it.problem))))
         .chain(degraded)
         .chain(paused)
         .map(|it| ("PROBLEM", it));
-    rows.into_iter().chain(problems).map(|(name, value)| format!("{name:<10} {value}")).join("\n")
+    rows.into_iter()
+        .chain(exports)
+        .chain(problems)
+        .map(|(name, value)| format!("{name:<10} {value}"))
+        .join("\n")
 }

@@ -1,13 +1,15 @@
 //! What a pipeline is to do.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use inflight_proto::v1::CaptureRequest;
 
 use super::{Event, Selection};
+use crate::aggregate::Pods;
 use crate::capture::Trigger;
-use crate::store::Storage;
+use crate::store::Retention;
 use crate::symbols::DebugSources;
 
 pub const MAX_FREQUENCY: u32 = 10_000;
@@ -20,7 +22,9 @@ pub struct Config {
     pub keeps_timeline: bool,
     pub selection: Selection,
     /// With none, history stays in memory.
-    pub storage: Option<Storage>,
+    pub retention: Option<Retention>,
+    pub is_exported: bool,
+    pub pods: Arc<Pods>,
     pub debug_sources: DebugSources,
     /// It runs the workers.
     pub program: PathBuf,
@@ -63,7 +67,9 @@ impl Config {
             skips_stacks,
             keeps_timeline,
             selection,
-            storage: None,
+            retention: None,
+            is_exported: false,
+            pods: Arc::default(),
             debug_sources,
             program: "/proc/self/exe".into(),
         })

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use tokio::sync::oneshot;
 
 use crate::aggregate::{Loss, RawWindow};
-use crate::store::{Archiver, Timeline};
+use crate::store::Archiver;
 
 /// Minutes of windows at the usual rates, while a worker is slow on some giant file.
 const LEAST_BYTES: usize = 16 << 20;
@@ -55,7 +55,7 @@ impl Sender {
 
 impl Receiver {
     /// Runs until the sender has gone.
-    pub fn feed(self, mut archiver: Archiver) -> Option<Timeline> {
+    pub fn feed(self, archiver: &mut Archiver) {
         for Item { window, map_bytes, waiters } in self.items {
             self.queued_bytes.fetch_sub(bytes(&window), Ordering::Relaxed);
             archiver.store(window, map_bytes);
@@ -63,7 +63,5 @@ impl Receiver {
             waiters.into_iter().for_each(|waiter| _ = waiter.send(()));
             archiver.recorder.tidy();
         }
-        archiver.recorder.finish();
-        archiver.keeping.timeline
     }
 }

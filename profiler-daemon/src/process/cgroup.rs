@@ -33,6 +33,13 @@ impl CgroupPath {
         })
     }
 
+    /// The UID of its Kubernetes pod, which the kubelet writes as `podUID` or `…-podUID.slice`.
+    pub fn pod(&self) -> Option<String> {
+        let names = self.names().skip_while(|name| !name.contains("kubepods"));
+        let mut uids = names.filter_map(|name| name.split(['.', ':']).next()?.rsplit_once("pod"));
+        uids.find(|it| it.1.len() >= 32).map(|it| it.1.replace('_', "-"))
+    }
+
     fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
         self.0.split('/').filter(|name| !name.is_empty())
     }
@@ -45,6 +52,20 @@ mod tests {
     fn path(text: &str) -> CgroupPath {
         let names: String = text.rsplit('/').flat_map(|name| [name, "\0"]).collect();
         CgroupPath::from_names(names.as_bytes())
+    }
+
+    #[test]
+    fn a_pod_is_found_under_each_cgroup_driver() {
+        let uid = "0b7c1c2e-8d3f-4a55-9c61-2f1e0d9a7b44";
+        let slice = format!("kubepods-burstable-pod{}.slice", uid.replace('-', "_"));
+        for text in [
+            format!("kubepods/besteffort/pod{uid}/x"),
+            format!("kubepods.slice/kubepods-burstable.slice/{slice}/crio-x.scope"),
+            format!("system.slice/containerd.service/{slice}:cri-containerd:x"),
+        ] {
+            assert_eq!(path(&text).pod().as_deref(), Some(uid));
+        }
+        assert_eq!(path(&format!("user.slice/pod{uid}")).pod(), None);
     }
 
     #[test]

@@ -9,11 +9,45 @@ pub mod key {
     pub const USER: &str = "user";
     pub const CONTAINER: &str = "container";
     pub const UNIT: &str = "unit";
+    pub const NODE: &str = "node";
+    pub const NAMESPACE: &str = "namespace";
+    pub const POD: &str = "pod";
+    pub const CONTAINER_NAME: &str = "container_name";
+    pub const WORKLOAD: &str = "workload";
+    pub const WORKLOAD_KIND: &str = "workload_kind";
+    /// The start of each that is one of a pod's own labels.
+    pub const OF_POD: &str = "label_";
     /// Only where time off the CPU is measured.
     pub const STATE: &str = "state";
     /// No sample has it. It chooses among the daemon's histories.
     pub const EVENT: &str = "event";
-    pub const ALL: [&str; 8] = [PROCESS, EXECUTABLE, PID, THREAD, USER, CONTAINER, UNIT, STATE];
+    pub const ALL: [&str; 15] = [
+        PROCESS,
+        EXECUTABLE,
+        PID,
+        THREAD,
+        USER,
+        CONTAINER,
+        UNIT,
+        STATE,
+        NODE,
+        NAMESPACE,
+        POD,
+        CONTAINER_NAME,
+        WORKLOAD,
+        WORKLOAD_KIND,
+        OF_POD,
+    ];
+
+    /// Whether `wanted` names a label. [`OF_POD`] alone names all that start so.
+    pub fn names(wanted: &str, label: &str) -> bool {
+        wanted.eq_ignore_ascii_case(label) || wanted == OF_POD && label.starts_with(OF_POD)
+    }
+
+    /// Any text as the name of a label, which other tools take too.
+    pub fn plain(text: &str) -> String {
+        text.replace(|it: char| !it.is_ascii_alphanumeric(), "_")
+    }
 }
 
 /// Keys and values in one string, each ended by a zero.

@@ -72,9 +72,7 @@ impl<'a> Groups<'a> {
             let is_known = series < self.series.count();
             let labels = if is_known { Labels(self.series.get(series)) } else { Labels::LOST };
             let is_kept = |(label, _): &(&str, &str)| {
-                self.scan
-                    .group_by
-                    .is_none_or(|keys| keys.iter().any(|it| it.eq_ignore_ascii_case(label)))
+                self.scan.group_by.is_none_or(|keys| keys.iter().any(|it| key::names(it, label)))
             };
             (self.matchers.iter().all(|it| it.admits(labels.get(&it.key))))
                 .then(|| self.label_sets.intern(&Labels::join(labels.iter().filter(is_kept))).0)

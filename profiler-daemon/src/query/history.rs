@@ -47,7 +47,7 @@ impl Sums {
 }
 
 /// Adds a last stack, for the samples whose own cannot be read.
-fn add_stand_in(Code { dictionary, tree, stacks }: &mut Code) {
+pub fn add_stand_in(Code { dictionary, tree, stacks }: &mut Code) {
     if dictionary.binaries.is_empty() {
         dictionary.strings.push("");
         dictionary.binaries.push(BinaryInfo::default());

@@ -15,6 +15,7 @@ mod speller;
 pub mod time;
 mod timeline;
 mod top;
+mod windows;
 
 pub use call_tree::{CallTree, Side};
 pub use callers::callers;
@@ -26,6 +27,7 @@ pub use selection::{Selection, parse_matcher};
 pub use source::{Cancel, Source};
 pub use timeline::timeline;
 pub use top::{ranking_by, top};
+pub use windows::windows_after;
 
 #[derive(Debug)]
 pub enum Error {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::groups::Groups;
 use super::{Error, Result, Selection};
-use crate::profile::{Coverage, Dictionary, Labels, Profile, Sample, Stacks, Texts};
+use crate::profile::{Coverage, Dictionary, Labels, Profile, Sample, Stacks, Texts, key};
 
 /// Stops the work of the queries that were given a clone of it.
 #[derive(Clone, Default)]
@@ -65,8 +65,7 @@ impl Scan<'_> {
         let known = source.keys();
         let matched = self.selection.matchers.iter().map(|it| &it.key);
         let mut named = matched.chain(self.group_by.unwrap_or_default());
-        let Some(key) = named.find(|key| !known.iter().any(|it| it.eq_ignore_ascii_case(key)))
-        else {
+        let Some(key) = named.find(|key| !known.iter().any(|it| key::names(it, key))) else {
             return Ok(());
         };
         Err(Error::Invalid(match known.is_empty() {

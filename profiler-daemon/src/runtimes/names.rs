@@ -47,6 +47,7 @@ pub(super) enum Nameless {
     Missing(&'static str),
 }
 
+#[derive(Clone)]
 pub struct Named {
     pub(super) promise: Promise,
     pub(super) otherwise: Nameless,

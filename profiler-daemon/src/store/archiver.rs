@@ -1,9 +1,11 @@
 //! Names each window and records it.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use super::{Recorder, Timeline};
-use crate::aggregate::{Identity, Loss, RawWindow};
+use crate::aggregate::{Identity, Loss, Pods, RawWindow};
 use crate::clock;
 use crate::process::comm_text;
 use crate::profile::{
@@ -22,6 +24,7 @@ pub struct Keeping {
     /// The one frame of a sample that has no stack.
     pub stand_in: Option<String>,
     pub timeline: Option<Timeline>,
+    pub pods: Arc<Pods>,
 }
 
 pub struct Archiver {
@@ -40,6 +43,11 @@ impl Archiver {
         if self.keeping.timeline.as_ref().is_some_and(Timeline::is_full) {
             raw.abandon(Loss::TimelineFull);
         }
+        let (pods, cgroups) =
+            (&self.keeping.pods, raw.identities.iter().map(|it| it.cgroup.as_deref()));
+        pods.wait_for(cgroups.clone().flatten());
+        let of_pods: Vec<_> = cgroups.map(|it| pods.labels(it)).collect();
+        raw.exclude(|identity| of_pods[identity as usize].is_none());
         let RawWindow {
             times,
             identities,
@@ -63,7 +71,11 @@ impl Archiver {
         self.namer.retain(&binaries);
         self.namer.remember_at_most(self.recorder.remembered_names());
 
-        let series: Vec<u32> = identities.iter().map(|it| self.series_of(it)).collect();
+        let series: Vec<u32> = identities
+            .iter()
+            .zip(of_pods)
+            .map(|(it, more)| more.map_or(0, |more| self.series_of(it, &more)))
+            .collect();
         let to_wall = clock::wall().wrapping_sub(clock::monotonic());
         for sample in samples {
             let identity = &identities[sample.identity as usize];
@@ -128,7 +140,7 @@ impl Archiver {
         }
     }
 
-    fn series_of(&mut self, identity: &Identity) -> u32 {
+    fn series_of(&mut self, identity: &Identity, more_labels: &str) -> u32 {
         let executable = identity.executable.as_deref().map(|it| it.to_string_lossy());
         let user = self.users.entry(identity.uid).or_insert_with(|| user_name(identity.uid));
         let cgroup = identity.cgroup.as_deref();
@@ -144,7 +156,7 @@ impl Archiver {
             (key::UNIT, cgroup.and_then(|it| it.units().last()).unwrap_or_default()),
             (key::STATE, if self.keeping.shows_states { identity.state.name() } else { "" }),
         ]);
-        self.series(&labels)
+        self.series(&(labels + more_labels))
     }
 }
 

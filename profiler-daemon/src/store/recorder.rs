@@ -10,9 +10,9 @@ use foldhash::quality::RandomState;
 use super::code::StackWriter;
 use super::history::Batch;
 use super::keeper::Keeper;
-use super::{Entry, History, Segment, Storage, Window, code, series};
+use super::{Entry, History, Retention, Segment, Storage, Window, code, series};
 use crate::aggregate::Books;
-use crate::clock::SECOND;
+use crate::clock::{SECOND, STEP};
 use crate::profile::{DictionaryBuilder, Memo, ROOT, Texts};
 
 /// These bound what a query loads at once.
@@ -37,12 +37,31 @@ struct Open {
     stacks: StackWriter,
 }
 
+/// What a recorder is given, and how long it keeps it.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub frequency: u32,
+    pub cpus: usize,
+    /// Whether a count stands for time, and not for an event.
+    pub is_timed: bool,
+    pub is_exported: bool,
+    pub retention: Option<Retention>,
+}
+
+/// Some minutes of samples.
+fn remembered(frequency: u32, cpus: usize) -> usize {
+    (300 * frequency as usize * cpus).clamp(11_000, 800_000)
+}
+
 pub struct Recorder {
     history: Arc<History>,
     keeper: Option<Keeper>,
     /// The time that a count stands for, or one where it stands for an event.
     pub period: u64,
     remembered: usize,
+    max_frames: u32,
+    /// Whether the next window is from another sampler than the last.
+    is_handed_over: bool,
     hasher: RandomState,
     open: Open,
     /// When the wall clock was last set, or the recorder began.
@@ -56,8 +75,7 @@ impl Recorder {
     /// With no storage, everything stays in memory.
     pub fn new(storage: Option<Storage>, frequency: u32, cpus: usize) -> Self {
         let history = Arc::new(History::default());
-        // Some minutes of samples.
-        let remembered = (300 * frequency as usize * cpus).clamp(11_000, 800_000);
+        let remembered = remembered(frequency, cpus);
         let keeper = storage.map(|it| Keeper::new(it, history.clone(), 256 * remembered));
         let id = history.state().segments.last().map_or(0, |it| it.id);
         Self {
@@ -65,6 +83,8 @@ impl Recorder {
             keeper,
             period: SECOND / u64::from(frequency),
             remembered,
+            max_frames: MAX_FRAMES,
+            is_handed_over: false,
             hasher: RandomState::default(),
             open: Open { id, ..Open::default() },
             steady_since: 0,
@@ -72,6 +92,17 @@ impl Recorder {
             entries: Vec::new(),
             prefix_hashes: Vec::new(),
         }
+    }
+
+    /// For the windows of a new sampler, which get a new segment.
+    pub fn set_pace(&mut self, pace: Pace) {
+        self.period = if pace.is_timed { SECOND / u64::from(pace.frequency) } else { 1 };
+        self.remembered = remembered(pace.frequency, pace.cpus);
+        // Each export decodes all of the open segment.
+        self.max_frames =
+            if pace.is_exported { MAX_FRAMES.min(8 * self.remembered as u32) } else { MAX_FRAMES };
+        self.keeper.iter_mut().zip(pace.retention).for_each(|(keeper, it)| keeper.retention = it);
+        self.is_handed_over = true;
     }
 
     pub fn history(&self) -> &Arc<History> {
@@ -84,20 +115,25 @@ impl Recorder {
     }
 
     /// Starts a window. Says whether it has a new dictionary, in which old indexes mean nothing.
-    pub fn begin(&mut self, times: Range<u64>) -> bool {
-        let open = &mut self.open;
+    pub fn begin(&mut self, mut times: Range<u64>) -> bool {
+        let (open, is_handed_over) = (&mut self.open, std::mem::take(&mut self.is_handed_over));
+        // A new sampler starts a moment before the old one ends.
+        if (1..STEP).contains(&open.times.end.wrapping_sub(times.start)) {
+            times = open.times.end..times.end.max(open.times.end + 1);
+        }
         let follows = !open.times.is_empty() && open.times.end == times.start;
         if !follows {
             self.steady_since = times.start;
         }
-        let is_large = open.stacks.last_frame() > MAX_FRAMES
+        let is_large = open.stacks.last_frame() > self.max_frames
             || open.series_before > MAX_SERIES
             || open.name_bytes > MAX_NAME_BYTES;
         let is_over = |keeper: &mut Keeper| {
             let span = keeper.retention.segment_span();
             open.times.start / span != times.start / span || keeper.has_had_enough(open.id)
         };
-        let is_new = !follows || is_large || self.keeper.as_mut().is_some_and(is_over);
+        let is_new =
+            !follows || is_handed_over || is_large || self.keeper.as_mut().is_some_and(is_over);
         if is_new {
             let (id, stamped) = (open.id + 1, times.start..times.start);
             *open = Open { id, times: stamped.clone(), ..Open::default() };

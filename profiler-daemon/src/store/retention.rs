@@ -10,7 +10,7 @@ const LONGEST_SEGMENT: u64 = 4 * HOUR;
 /// A clock that has just been set, as at boot, is not trusted with deleting anything.
 const SETTLED_AFTER: u64 = 10 * MINUTE;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
     pub nanoseconds: u64,
     pub bytes: u64,

@@ -15,6 +15,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use itertools::Itertools;
 use rustix::rand::{GetRandomFlags, getrandom};
+use subtle::ConstantTimeEq;
 
 use crate::api::client::Client;
 
@@ -62,9 +63,7 @@ pub fn router(client: Client, token: String) -> Router {
 
 async fn guard(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
     let given = request.uri().path().split('/').nth(1).unwrap_or_default();
-    // It takes as long however much of a guess is right.
-    let difference = given.bytes().zip(token.bytes()).fold(0, |sum, (a, b)| sum | (a ^ b));
-    if difference != 0 || given.len() != token.len() {
+    if given.as_bytes().ct_ne(token.as_bytes()).into() {
         return (StatusCode::FORBIDDEN, "Open the address that `inflight ui` printed.\n")
             .into_response();
     }

@@ -104,17 +104,13 @@ fn only_root_may_capture_pause_or_mark() {
 fn a_counter_adds_up_across_processes_rebuilds_and_restarts() {
     isolated(|| {
         sh(&format!("cp {} shop", portable("events")));
-        let stop = |daemon: Daemon| {
-            daemon.0.signal(Signal::TERM);
-            assert!(daemon.0.wait().status.success());
-        };
         let daemon = Daemon::start("--count ./shop:counted");
         sh("./shop calls 1000 & ./shop calls 200; wait");
         sh(&format!(
             "gcc -O0 -o new {}; mv new shop; sleep 1.5; ./shop calls 30",
             source("events.c").display()
         ));
-        stop(daemon);
+        daemon.stop();
         let daemon = Daemon::start("--count ./shop:counted --off-cpu");
         let _idle = Running::start("./shop cycle");
         sh("./shop calls 4; sleep 0.5");

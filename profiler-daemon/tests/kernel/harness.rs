@@ -98,6 +98,24 @@ pub fn children(pid: u32) -> String {
     tasks.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok()).collect()
 }
 
+pub fn write(file: &str, text: &str) {
+    std::fs::write(file, text).unwrap();
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Makes NAME.pem and NAME.key for 127.0.0.1, signed by NAME-ca.pem.
+pub fn certificate(name: &str) {
+    let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+    sh(&format!("{new} -subj /CN={name}-ca -keyout {name}-ca.key -out {name}-ca.pem"));
+    let extensions = "-addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    sh(&format!(
+        "{new} -subj /CN={name} {extensions} -CA {name}-ca.pem -CAkey {name}-ca.key -keyout {name}.key -out {name}.pem"
+    ));
+}
+
 pub fn sleep(seconds: f64) {
     std::thread::sleep(Duration::from_secs_f64(seconds));
 }
@@ -165,6 +183,12 @@ impl Daemon {
             Running::start(&format!("{wrapper} {INFLIGHT} daemon --socket s {arguments}"));
         wait_until(|| try_sh("inflight status --socket s").status.success());
         Self(process)
+    }
+
+    pub fn stop(self) {
+        self.0.signal(Signal::TERM);
+        let output = self.0.wait();
+        assert!(output.status.success(), "{}", stderr(&output));
     }
 
     /// Fails unless the books balance.

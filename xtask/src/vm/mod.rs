@@ -15,6 +15,8 @@ use self::kernels::{KERNELS, Kernel};
 use self::payload::Builder;
 use crate::workspace::Workspace;
 
+pub use self::qemu::boot_system;
+
 const DEFAULT_FILTERS: [&str; 3] = ["core::", "events::", "guest::"];
 const DEFAULT_TIMEOUT_SECONDS: u64 = 900;
 

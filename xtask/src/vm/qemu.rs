@@ -45,6 +45,19 @@ pub fn boot(
     }
 }
 
+/// Boots a whole system from its folder, with a second disk, and gives the status of its check.
+pub fn boot_system(ws: &Workspace, system: &Path, disk: &Path, timeout: Duration) -> Result<i32> {
+    let mut command = qemu(ws, Arch::X86_64, &system.join("vmlinuz"), &system.join("initrd"));
+    // Later options take the place of earlier ones.
+    command.args(["-smp", "2", "-m", "4096", "-append"]);
+    command.arg("console=ttyS0 quiet panic=-1 root=/dev/vda rw systemd.wants=check.service systemd.mask=serial-getty@ttyS0.service");
+    for disk in [&system.join("disk"), disk] {
+        command
+            .args(["-drive", &format!("file={},format=raw,if=virtio,snapshot=on", disk.display())]);
+    }
+    follow_until(command, timeout).map(|it| it.status)
+}
+
 fn qemu(ws: &Workspace, arch: Arch, image: &Path, initramfs: &Path) -> Command {
     let (machine, cpu, console) = match arch {
         Arch::X86_64 => ("pc", "max", "ttyS0"),

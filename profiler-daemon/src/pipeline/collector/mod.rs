@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -56,7 +57,6 @@ pub struct Parts {
     pub cgroups: CgroupSelection,
     pub program: PathBuf,
     pub frequency: u32,
-    pub started: u64,
     pub has_bursts: bool,
     pub looking: Looking,
 }
@@ -133,7 +133,7 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(parts: Parts) -> Result<Self> {
+    pub fn new(parts: Parts, started: u64, is_paused: bool) -> Result<Self> {
         let Parts {
             sampler, records, ring_bytes, map_bytes, poller, waker, commands, cgroups, ..
         } = parts;
@@ -162,10 +162,10 @@ impl Collector {
             finisher,
             windows: Windows { oldest: 0, open: [OpenWindow::default()].into() },
             drained: VecDeque::new(),
-            clock: WindowClock::since(parts.started),
+            clock: WindowClock::since(started),
             frequency: parts.frequency,
             is_quiet: false,
-            is_paused: false,
+            is_paused,
             looking: parts.looking,
             sleepers,
             dumped: Default::default(),
@@ -174,11 +174,12 @@ impl Collector {
         })
     }
 
-    pub fn run(mut self) -> Result<()> {
+    pub fn run(mut self, heartbeat: &AtomicU64) -> Result<()> {
         if self.looking.once {
             self.dump()?;
         }
         loop {
+            heartbeat.store(clock::monotonic(), Ordering::Relaxed);
             let (mut waiters, mut stops) = (Vec::new(), false);
             while let Ok(command) = self.commands.try_recv() {
                 match command {

@@ -1,0 +1,161 @@
+//! The daemon's settings: its flags and environment, over its file.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+use itertools::Itertools;
+
+use super::file::File;
+use crate::api::{self, Listen};
+use crate::cli::sampling::Sampling;
+use crate::clock::HOUR;
+use crate::export::Destination;
+use crate::kubernetes::Kubernetes;
+use crate::pipeline::event;
+use crate::query;
+use crate::store::{Directory, Retention};
+
+const FREQUENCY: u32 = 19;
+const RETENTION: Retention = Retention { nanoseconds: 7 * 24 * HOUR, bytes: 1 << 30 };
+
+#[derive(Args)]
+#[command(
+    after_help = "Flags override the environment, and that overrides the file. SIGHUP reads the file again.",
+    mut_arg("frequency", |it| it.env("INFLIGHT_FREQUENCY")),
+    mut_arg("debuginfod", |it| it.env("INFLIGHT_DEBUGINFOD")),
+)]
+pub struct Daemon {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE", env = "INFLIGHT_CONFIG")]
+    config: Option<PathBuf>,
+    /// Only check the settings and the files that they name
+    #[arg(long)]
+    pub(super) check: bool,
+    /// The Unix socket to listen on [default: /run/inflight/inflight.sock]
+    #[arg(long, value_name = "PATH", env = "INFLIGHT_SOCKET")]
+    socket: Option<PathBuf>,
+    /// Listen on TCP too, with the credentials under [listen] in the file
+    #[arg(long, value_name = "IP:PORT", env = "INFLIGHT_LISTEN")]
+    listen: Option<std::net::SocketAddr>,
+    /// Where history is kept [default: /var/lib/inflight]
+    #[arg(long, value_name = "DIR", env = "INFLIGHT_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// How long history is kept [default: 7d]
+    #[arg(long, value_name = "DURATION", env = "INFLIGHT_KEEP", value_parser = age)]
+    keep: Option<u64>,
+    /// How much of the disk it may take, of which the oldest goes first [default: 1GiB]
+    #[arg(long, value_name = "SIZE", env = "INFLIGHT_MAX_SIZE", value_parser = size)]
+    max_size: Option<u64>,
+    /// Label samples with the pods of this Kubernetes node
+    #[arg(long, value_name = "NAME", env = "INFLIGHT_NODE")]
+    node: Option<String>,
+    /// Keep history of time off the CPU too, which views take as -l event=off-cpu
+    #[arg(long)]
+    off_cpu: bool,
+    /// The same for time both on and off the CPU, as -l event=wall
+    #[arg(long)]
+    wall: bool,
+    /// The same for the stacks of an event, as `inflight count` takes it; may be repeated
+    #[arg(short, long = "event", value_name = "EVENT")]
+    events: Vec<String>,
+    /// The same for an event's count, with no stacks; may be repeated
+    #[arg(long = "count", value_name = "EVENT")]
+    counters: Vec<String>,
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+/// All that one pipeline is made from.
+#[derive(Clone, PartialEq)]
+pub struct Measure {
+    pub event: String,
+    pub skips_stacks: bool,
+    pub sampling: Sampling,
+    pub retention: Retention,
+    pub is_exported: bool,
+}
+
+pub struct Settings {
+    pub socket: PathBuf,
+    pub data_dir: PathBuf,
+    pub cpu: Measure,
+    pub others: Vec<Measure>,
+    pub kubernetes: Kubernetes,
+    pub listen: Listen,
+    pub exports: Vec<Destination>,
+}
+
+pub fn age(text: &str) -> Result<u64, String> {
+    // A bare 7 would be seconds, and would delete a week of history.
+    if text.trim().parse::<f64>().is_ok() {
+        return Err("give a unit, as in 7d or 12h".to_owned());
+    }
+    let duration = Some(query::time::duration(text)?).filter(|it| it.as_secs() != 0);
+    Ok(duration.ok_or("it must be at least 1s")?.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    let size: ByteSize = text.trim().parse().map_err(|_| "give a size such as 500MiB or 2GB")?;
+    if size < ByteSize::mib(4) { Err("it must be at least 4MiB") } else { Ok(size.as_u64()) }
+}
+
+impl Daemon {
+    pub(super) fn settings(&self) -> Result<Settings> {
+        let file = self.config.as_deref().map(File::read).transpose()?.unwrap_or_default();
+        let mut sampling = self.sampling.clone();
+        sampling.frequency = sampling.frequency.or(file.frequency).or(Some(FREQUENCY));
+        sampling.debuginfod = sampling.debuginfod.or(file.debuginfod);
+        if sampling.targets() == Default::default() {
+            (sampling.names, sampling.cgroups) = (file.processes, file.cgroups);
+            (sampling.units, sampling.containers) = (file.units, file.containers);
+        }
+
+        let flags =
+            [(self.off_cpu || file.off_cpu, event::OFF_CPU), (self.wall || file.wall, event::WALL)];
+        let [events, counters] = [(&self.events, &file.events), (&self.counters, &file.counters)]
+            .map(|(given, filed)| {
+                (if given.is_empty() { filed } else { given }).iter().map(|it| it.trim())
+            });
+        let with_stacks = flags.into_iter().filter(|it| it.0).map(|it| it.1).chain(events);
+        let events = with_stacks.map(|it| (it, false)).chain(counters.map(|it| (it, true)));
+        let events = events
+            .unique_by(|it| it.0)
+            .filter(|it| !["", event::CPU].contains(&it.0))
+            .collect_vec();
+        let retention = Retention {
+            nanoseconds: self.keep.or(file.keep).unwrap_or(RETENTION.nanoseconds),
+            bytes: self.max_size.or(file.max_size).unwrap_or(RETENTION.bytes)
+                / (events.len() as u64 + 1),
+        };
+        let measure = |(event, skips_stacks): (&str, bool)| Measure {
+            event: event.to_owned(),
+            skips_stacks,
+            sampling: sampling.clone(),
+            retention,
+            is_exported: event == event::CPU && !file.export.is_empty(),
+        };
+        let (cpu, others) =
+            (measure((event::CPU, false)), events.into_iter().map(measure).collect());
+
+        let urls: Vec<_> = file.export.iter().map(Destination::url).try_collect()?;
+        ensure!(urls.iter().all_unique(), "two exports have the same URL");
+        let (mut kubernetes, mut listen) = (file.kubernetes, file.listen);
+        kubernetes.node = self.node.clone().or(kubernetes.node);
+        listen.address = self.listen.or(listen.address);
+        Ok(Settings {
+            socket: self.socket.clone().or(file.socket).unwrap_or(api::socket::DEFAULT_PATH.into()),
+            data_dir: self
+                .data_dir
+                .clone()
+                .or(file.data_dir)
+                .unwrap_or(Directory::DEFAULT_PATH.into()),
+            cpu,
+            others,
+            kubernetes,
+            listen,
+            exports: file.export,
+        })
+    }
+}
