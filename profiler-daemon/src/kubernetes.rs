@@ -12,6 +12,7 @@ use kube::api::{
     WatchParams,
 };
 use serde::Deserialize;
+use tokio::time::timeout;
 use tokio_stream::StreamExt;
 
 use crate::aggregate::{Pod, Pods};
@@ -23,6 +24,8 @@ const OPT_OUT: &str = "inflight/profile";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// After a watch of this length, the next failure is taken as the first.
 const STEADY: Duration = Duration::from_secs(60);
+/// The server ends each watch before this, so a longer silence is a dead connection.
+const SILENCE: Duration = Duration::from_secs(320);
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -109,15 +112,18 @@ impl Kubernetes {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "Pod"));
         let api = Api::<Listed>::all_with(kube::Client::try_default().await?, &resource);
         let of_node = format!("spec.nodeName={node}");
-        let list = api.list(&ListParams::default().fields(&of_node).match_any()).await?;
+        let list = timeout(STEADY, api.list(&ListParams::default().fields(&of_node).match_any()))
+            .await??;
         let mut version = list.metadata.resource_version.unwrap_or_default();
         pods.mark_all_gone();
         list.items.into_iter().for_each(|it| self.put(pods, it, false));
         pods.set_problem(None);
         loop {
-            let mut events =
-                pin!(api.watch(&WatchParams::default().fields(&of_node), &version).await?);
-            while let Some(event) = events.try_next().await? {
+            let mut events = pin!(
+                timeout(STEADY, api.watch(&WatchParams::default().fields(&of_node), &version))
+                    .await??
+            );
+            while let Some(event) = timeout(SILENCE, events.try_next()).await?? {
                 let (pod, is_gone) = match event {
                     WatchEvent::Added(pod) | WatchEvent::Modified(pod) => (pod, false),
                     WatchEvent::Deleted(pod) => (pod, true),

@@ -1,5 +1,7 @@
 //! Everything that CI checks.
 
+use std::process::Command;
+
 use anyhow::Result;
 use xshell::{Cmd, cmd};
 
@@ -10,7 +12,12 @@ use crate::{bpf, cargo, lint, root, setup, vm};
 const KERNELS: &[&str] = &["5.10"];
 
 pub fn run(ws: &Workspace) -> Result<()> {
-    setup::run(ws)?;
+    // Setting up mostly waits for downloads, and the build needs none of them.
+    let build = cmd!(ws.sh, "cargo test --locked --no-run --quiet").args(cargo::HOST_PACKAGES);
+    let mut building = Command::from(build).spawn()?;
+    let set_up = setup::run(ws);
+    building.wait()?;
+    set_up?;
     lint::run(ws)?;
     bpf::run(ws, &bpf::Options { check: true, arch: None })?;
     as_root(ws, &[])?.args(["--skip", "guest::"]).run()?;

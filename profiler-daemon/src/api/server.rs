@@ -43,7 +43,7 @@ struct Profiler {
     captures: Captures,
     markers: Markers,
     /// Held while a capture starts, so that a pause misses none.
-    is_paused: RwLock<bool>,
+    starting: RwLock<()>,
     /// Closed at shutdown.
     is_serving: watch::Receiver<()>,
 }
@@ -81,8 +81,7 @@ impl Profiler {
     }
 
     async fn set_paused(&self, is_paused: bool) -> Result<(), Status> {
-        let mut state = self.is_paused.write().await;
-        *state = is_paused;
+        let _alone = self.starting.write().await;
         let own = [self.queries.pipeline.clone()]
             .into_iter()
             .chain(self.queries.others().into_iter().map(|it| it.1));
@@ -210,8 +209,8 @@ impl ProfilerService for Profiler {
     }
 
     async fn capture(&self, request: Request<v1::CaptureRequest>) -> Reply<Self::CaptureStream> {
-        let (request, is_paused) = (controlling(request)?, self.is_paused.read().await);
-        if *is_paused {
+        let (request, _starting) = (controlling(request)?, self.starting.read().await);
+        if self.queries.pipeline.is_paused() {
             return Err(Status::failed_precondition("sampling is paused; run `inflight resume`"));
         }
         Ok(Response::new(self.captures.start(request, self.is_serving.clone()).await?.into()))
@@ -256,7 +255,7 @@ impl ProfilerService for Profiler {
             return Err(Status::invalid_argument(rule));
         }
         // A window ends here, so that what comes before the marker is told from what comes after.
-        if is_now && !*self.is_paused.read().await {
+        if is_now && !self.queries.pipeline.is_paused() {
             self.queries.flush().await?;
             let boundary = self.queries.pipeline.history.follow().borrow().end;
             mark.times = boundary..boundary;
@@ -302,7 +301,7 @@ pub fn routes(Served { pipeline, markers, current, is_serving }: Served) -> Resu
         queries: queries.clone(),
         captures,
         markers,
-        is_paused: RwLock::new(false),
+        starting: RwLock::default(),
         is_serving,
     };
     let grpc = Routes::new(ProfilerServiceServer::new(profiler))

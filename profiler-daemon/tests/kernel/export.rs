@@ -1,4 +1,4 @@
-//! Sending history to backends: to mocks, and with `--ignored` to the real ones on `PATH`.
+//! Sending history to backends: to mocks, and with `--ignored` to a real Collector.
 
 use std::io::Read;
 use std::sync::{Arc, Mutex};

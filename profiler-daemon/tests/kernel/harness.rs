@@ -30,8 +30,11 @@ pub fn isolated(test: impl FnOnce()) {
     let name = std::thread::current().name().unwrap().to_owned();
     let mut again = Command::new("unshare");
     again.args(["--pid", "--kill-child", "--mount-proc"]).arg(std::env::current_exe().unwrap());
-    let output =
-        again.args(["--exact", &name, "--nocapture"]).env_remove("SUDO_UID").output().unwrap();
+    let output = again
+        .args(["--exact", &name, "--nocapture", "--include-ignored"])
+        .env_remove("SUDO_UID")
+        .output()
+        .unwrap();
     print!("{}{}", stdout(&output), stderr(&output));
     assert!(stdout(&output).contains("1 passed"));
 }

@@ -17,9 +17,12 @@ fn sysroot(ws: &Workspace, arch: Arch) -> Result<PathBuf> {
     let root = ws.cache.join(format!("sysroot-{SUITE}-{arch}"));
     if !root.join("complete").exists() {
         let mirror = Mirror::open(ws, SUITE, arch)?;
-        ["libc6", "libc6-dev", "linux-libc-dev"]
+        ["libc6", "libc6-dev", "libgcc-s1", "linux-libc-dev"]
             .iter()
             .try_for_each(|it| mirror.unpack(it, &root))?;
+        let triplet = arch.gnu_triplet();
+        cmd!(ws.sh, "cp {root}/lib/{triplet}/libgcc_s.so.1 {root}/usr/lib/{triplet}/libgcc_s.so")
+            .run()?;
         // An absolute link would lead to this machine's library.
         for link in cmd!(ws.sh, "find {root} -lname '/*'").read()?.lines() {
             let target = std::fs::read_link(link)?;

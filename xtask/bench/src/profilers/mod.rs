@@ -1,6 +1,7 @@
 //! How to run each profiler, and how to get its stacks.
 
 mod inflight;
+mod kubernetes_api;
 mod lightswitch;
 mod otel;
 mod otlp_receiver;
@@ -22,6 +23,8 @@ use crate::workload::Workload;
 pub enum Profiler {
     /// `inflight daemon`
     Daemon,
+    /// The same with pod labels, exporting as often as the OpenTelemetry profiler does
+    Fleet,
     /// `inflight record`, writing pprof
     Record,
     /// lightswitch, writing pprof
@@ -63,6 +66,7 @@ impl Profiler {
     pub fn set_up(self, program: &Path, hz: u32, workload: Workload) -> Result<Setup> {
         match self {
             Self::Daemon => inflight::daemon(program, hz),
+            Self::Fleet => inflight::fleet(program, hz),
             Self::Record => Ok(inflight::record(program, hz)),
             Self::Lightswitch => lightswitch::set_up(program, hz),
             Self::Otel => otel::set_up(program, hz, workload),

@@ -56,7 +56,7 @@ impl Options {
         let mut programs = Vec::new();
         for &profiler in if all { Profiler::value_variants() } else { &self.profilers } {
             let program = match profiler {
-                Profiler::Daemon | Profiler::Record => Some(inflight),
+                Profiler::Daemon | Profiler::Fleet | Profiler::Record => Some(inflight),
                 Profiler::Lightswitch => self.lightswitch.as_deref(),
                 Profiler::Otel => self.otel.as_deref(),
                 Profiler::Perf => Some(Path::new("perf")),
