@@ -59,7 +59,7 @@ pub extern "C" fn claim(first: u32) -> i32 {
 pub fn rounded(amount: u64, unit: u64) -> u64 {
     // SAFETY: the helper has no preconditions.
     let random = u64::from(unsafe { generated::bpf_get_prandom_u32() });
-    let offset = ((unit >> 16) * random >> 16) + ((unit & 0xffff) * random >> 32);
+    let offset = (((unit >> 16) * random) >> 16) + (((unit & 0xffff) * random) >> 32);
     amount.saturating_add(offset).checked_div(unit).unwrap_or(0)
 }
 

@@ -53,6 +53,13 @@ enum Task {
 
 fn main() -> Result<()> {
     let task = Task::parse();
+    // `ring` is rebuilt, with all that uses it, whenever these differ from the last build's.
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|it| it.0.to_str().is_some_and(is_ours)) {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::remove_var(name) };
+    }
     let ws = Workspace::open()?;
     match task {
         Task::Run(arguments) => launch::inflight(&ws, arguments),

@@ -19,7 +19,7 @@ use crate::query;
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
-pub struct Client(ProfilerServiceClient<Channel>, Channel);
+pub struct Client(Channel);
 
 /// The windows that the daemon closes.
 pub struct Windows(Streaming<v1::WatchResponse>);
@@ -70,8 +70,8 @@ impl Windows {
 
 impl Capture {
     /// Ends it, unless its time has.
-    pub async fn finish(mut self) -> Result<Profile> {
-        let _ = self.client.0.stop_capture(v1::StopCaptureRequest { id: self.id }).await;
+    pub async fn finish(self) -> Result<Profile> {
+        let _ = self.client.service().stop_capture(v1::StopCaptureRequest { id: self.id }).await;
         self.wait().await
     }
 
@@ -84,107 +84,99 @@ impl Capture {
 impl Client {
     pub async fn connect(socket: &Path) -> Result<Self> {
         let connected = Endpoint::new(format!("unix:{}", socket.display()))?.connect().await;
-        connected
-            .map(|it| {
-                Self(
-                    ProfilerServiceClient::new(it.clone())
-                        .max_decoding_message_size(MAX_MESSAGE_BYTES),
-                    it,
-                )
-            })
-            .map_err(|error| {
-                let error = anyhow!(error);
-                let cause = error.root_cause();
-                let cure = match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
-                    Some(ErrorKind::PermissionDenied) => {
-                        "run with sudo, or join the socket's group"
-                    }
-                    _ => "start `inflight daemon`, or pass its --socket",
-                };
-                anyhow!(
-                    "cannot reach a daemon at {}: {cause}\n  To fix it: {cure}.",
-                    socket.display()
-                )
-            })
+        connected.map(Self).map_err(|error| {
+            let error = anyhow!(error);
+            let cause = error.root_cause();
+            let cure = match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+                Some(ErrorKind::PermissionDenied) => "run with sudo, or join the socket's group",
+                _ => "start `inflight daemon`, or pass its --socket",
+            };
+            anyhow!("cannot reach a daemon at {}: {cause}\n  To fix it: {cure}.", socket.display())
+        })
+    }
+
+    fn service(&self) -> ProfilerServiceClient<Channel> {
+        ProfilerServiceClient::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub async fn check_health(self) -> Result<()> {
         let answer = reply(
-            HealthClient::new(self.1).check(tonic_health::pb::HealthCheckRequest::default()).await,
+            HealthClient::new(self.0).check(tonic_health::pb::HealthCheckRequest::default()).await,
         )?;
         (answer.status() == ServingStatus::Serving).then_some(()).context("sampling has stalled")
     }
 
     pub async fn status(&mut self) -> Result<v1::GetStatusResponse> {
-        reply(self.0.get_status(v1::GetStatusRequest {}).await)
+        reply(self.service().get_status(v1::GetStatusRequest {}).await)
     }
 
     /// Sampling has begun when this returns.
-    pub async fn capture(mut self, request: v1::CaptureRequest) -> Result<Capture> {
-        let mut stream = reply(self.0.capture(request).await)?;
+    pub async fn capture(self, request: v1::CaptureRequest) -> Result<Capture> {
+        let mut stream = reply(self.service().capture(request).await)?;
         let id = stream.message().await.map_err(refused)?.context("the daemon has stopped")?.id;
         Ok(Capture { client: self, id, stream })
     }
 
     pub async fn pause(&mut self) -> Result<()> {
-        reply(self.0.pause(v1::PauseRequest {}).await).map(drop)
+        reply(self.service().pause(v1::PauseRequest {}).await).map(drop)
     }
 
     pub async fn resume(&mut self) -> Result<()> {
-        reply(self.0.resume(v1::ResumeRequest {}).await).map(drop)
+        reply(self.service().resume(v1::ResumeRequest {}).await).map(drop)
     }
 
     pub async fn add_marker(&mut self, request: v1::AddMarkerRequest) -> Result<()> {
-        reply(self.0.add_marker(request).await).map(drop)
+        reply(self.service().add_marker(request).await).map(drop)
     }
 
     pub async fn markers(&mut self) -> Result<Vec<v1::Marker>> {
-        reply(self.0.list_markers(v1::ListMarkersRequest {}).await).map(|it| it.markers)
+        reply(self.service().list_markers(v1::ListMarkersRequest {}).await).map(|it| it.markers)
     }
 
     pub async fn merge(&mut self, request: v1::QueryRequest) -> Result<Profile> {
         let roots = query::roots(&request.group_by);
-        let profile = next_profile(&mut reply(self.0.query(request).await)?, |it| it.chunk).await?;
+        let profile =
+            next_profile(&mut reply(self.service().query(request).await)?, |it| it.chunk).await?;
         Ok(Profile { roots, ..profile })
     }
 
     pub async fn watch(&mut self, request: v1::WatchRequest) -> Result<Windows> {
-        reply(self.0.watch(request).await).map(Windows)
+        reply(self.service().watch(request).await).map(Windows)
     }
 
     pub async fn top(&mut self, request: v1::GetTopRequest) -> Result<v1::GetTopResponse> {
-        reply(self.0.get_top(request).await)
+        reply(self.service().get_top(request).await)
     }
 
     pub async fn callers(
         &mut self,
         request: v1::GetCallersRequest,
     ) -> Result<v1::GetCallersResponse> {
-        reply(self.0.get_callers(request).await)
+        reply(self.service().get_callers(request).await)
     }
 
     pub async fn diff(&mut self, request: v1::GetDiffRequest) -> Result<v1::GetDiffResponse> {
-        reply(self.0.get_diff(request).await)
+        reply(self.service().get_diff(request).await)
     }
 
     pub async fn timeline(
         &mut self,
         request: v1::GetTimelineRequest,
     ) -> Result<v1::GetTimelineResponse> {
-        reply(self.0.get_timeline(request).await)
+        reply(self.service().get_timeline(request).await)
     }
 
     pub async fn label_names(
         &mut self,
         request: v1::ListLabelNamesRequest,
     ) -> Result<v1::ListLabelNamesResponse> {
-        reply(self.0.list_label_names(request).await)
+        reply(self.service().list_label_names(request).await)
     }
 
     pub async fn label_values(
         &mut self,
         request: v1::ListLabelValuesRequest,
     ) -> Result<v1::ListLabelValuesResponse> {
-        reply(self.0.list_label_values(request).await)
+        reply(self.service().list_label_values(request).await)
     }
 }

@@ -60,7 +60,7 @@ enum End {
 
 enum Running {
     Here(Pipeline),
-    InDaemon(Capture),
+    InDaemon(Box<Capture>),
 }
 
 impl Running {
@@ -110,7 +110,7 @@ impl Recording {
                     ..request
                 };
                 Running::InDaemon(
-                    Client::connect(&self.place.socket.path).await?.capture(request).await?,
+                    Client::connect(&self.place.socket.path).await?.capture(request).await?.into(),
                 )
             } else {
                 Running::Here(self.sampling.start(&request, words.first().map(Path::new))?)

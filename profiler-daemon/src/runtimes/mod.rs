@@ -67,6 +67,9 @@ struct Opened {
     runtime: Result<Box<dyn Runtime>, String>,
 }
 
+/// Words as the kernel would give them, and the names of their notes.
+type SleeperFrames = (Vec<Frame>, Vec<(Note, Name)>);
+
 /// One process's runtime. Its methods run on a thread of their own, where they may block.
 trait Runtime: Send {
     /// Learns from the process what a walk must know.
@@ -99,7 +102,7 @@ trait Runtime: Send {
         _: &Walker,
         _thread_pointer: u64,
         _: &mut Memory,
-    ) -> Option<(Vec<Frame>, Vec<(Note, Name)>)> {
+    ) -> Option<SleeperFrames> {
         None
     }
 

@@ -11,7 +11,7 @@ expect() {
 }
 
 eventually() {
-    local end=$((SECONDS + 300))
+    local end=$((SECONDS + 180))
     while ((SECONDS < end)); do
         "$@" >/dev/null 2>&1 && return
         sleep 2

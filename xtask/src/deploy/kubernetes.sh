@@ -1,7 +1,14 @@
 # shellcheck shell=bash
 # The chart on a cluster of one node, with a real control plane, kubelet and containerd.
 export PATH=$PWD:$PATH KUBECONFIG=$PWD/admin.conf HOME=/root
-trap 'kubectl get pods -A; kubectl -n inflight logs ds/inflight; journalctl -n 20 --no-pager -u kubelet' ERR
+report() {
+    set +e
+    kubectl get events -A | tail -n 15
+    kubectl -n inflight logs ds/inflight
+    for unit in kubelet kube-controller-manager kube-scheduler; do journalctl -n 8 -o cat -u $unit | cat; done
+    exit 1
+}
+trap '(($? == 0)) || report' EXIT
 start() { systemd-run --quiet --unit "$1" --working-directory "$PWD" -p Restart=always "$PWD/$1" "${@:2}"; }
 # As the docs have it.
 inflight() { kubectl -n inflight exec ds/inflight -- inflight "$@"; }
@@ -21,6 +28,7 @@ contexts: [{name: a, context: {cluster: a, user: a}}]
 current-context: a
 END
 cat >kubelet.yaml <<END
+---
 {kind: KubeletConfiguration, apiVersion: kubelet.config.k8s.io/v1beta1, cgroupDriver: systemd,
  address: $api, resolvConf: "", makeIPTablesUtilChains: false, runtimeRequestTimeout: 5m,
  evictionHard: {memory.available: 1Mi},
@@ -59,17 +67,20 @@ start kube-controller-manager --kubeconfig admin.conf --leader-elect=false --sec
     --controllers daemonset,deployment,replicaset,serviceaccount,root-ca-cert-publisher
 start kube-scheduler --kubeconfig admin.conf --leader-elect=false --secure-port 0
 start kubelet --kubeconfig admin.conf --config kubelet.yaml --hostname-override node-1 --node-ip $api
+eventually kubectl wait --timeout 9s --for condition=Ready node/node-1
 
 step "install $image"
 kubectl create namespace inflight
 kubectl label namespace inflight pod-security.kubernetes.io/enforce=privileged
 kubectl apply --dry-run=server -f kubernetes/inflight.yaml
 helm install inflight kubernetes/chart --namespace inflight
-eventually inflight health
+kubectl -n inflight rollout status --timeout 3m ds/inflight
+inflight health
 expect no kubectl auth can-i list secrets --as system:serviceaccount:inflight:inflight
 
 step "labels, of a pod that lives two seconds too"
 kubectl apply -f - <<END
+---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: shop}, spec: {selector: {matchLabels: {a: b}},
  template: {metadata: {labels: {a: b, app.kubernetes.io/version: v2}}, spec: {tolerations: [{operator: Exists}],
  containers: [{name: cart, image: "localhost/waiter:1", command: [/brief, "9000000"], resources: {limits: {cpu: 200m}}}]}}}}

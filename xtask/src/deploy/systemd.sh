@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The life of the Debian package under systemd.
-trap 'journalctl -n 30 --no-pager -u inflight' ERR
+trap '(($? == 0)) || journalctl -n 30 --no-pager -u inflight' EXIT
 as() { setpriv --reuid "$1" --regid "$1" --init-groups "${@:2}"; }
 has_history() { expect 'main;brief_work' as reader inflight query -l process=brief -o -; }
 main_pid() { systemctl show --value -p MainPID inflight; }

@@ -1,12 +1,12 @@
 //! The walk of a thread that is off its CPU, whose memory the kernel cannot read.
 
 use bytemuck::Zeroable;
-use profiler_common::frame::Frame;
 use profiler_common::managed::python::{self, Chain, Layout, MAX_FRAMES, MAX_TEXT_BYTES};
 use profiler_common::managed::{Note, NoteKind, Word};
 use profiler_common::record::Excerpt;
 
 use super::name;
+use crate::runtimes::SleeperFrames;
 use crate::runtimes::{Memory, Name};
 
 const MAX_TABLE_BYTES: u64 = 60 << 10;
@@ -33,11 +33,7 @@ fn read_name(memory: &mut Memory, layout: &Layout, note: Note) -> Option<Name> {
 }
 
 /// Gives the words that the kernel would have put before the native frames, and the notes' names.
-pub fn walk(
-    memory: &mut Memory,
-    layout: &Layout,
-    thread_pointer: u64,
-) -> Option<(Vec<Frame>, Vec<(Note, Name)>)> {
+pub fn walk(memory: &mut Memory, layout: &Layout, thread_pointer: u64) -> Option<SleeperFrames> {
     let mut chain = Chain::of(layout, thread_pointer, |it| memory.word(it, 0u8))?;
     let (mut words, mut names) = (Vec::new(), Vec::new());
     for depth in 0..=MAX_FRAMES {

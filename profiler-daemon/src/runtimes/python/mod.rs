@@ -6,12 +6,12 @@ mod layout;
 mod lines;
 mod slots;
 
-use profiler_common::frame::Frame;
 use profiler_common::managed::python::Layout;
-use profiler_common::managed::{Method, Note, Walker};
+use profiler_common::managed::{Method, Walker};
 use profiler_common::record::Excerpt;
 
 use super::{Kind, Library, Line, Memory, Name, Opened, Refusal, Runtime, Subject};
+use crate::runtimes::SleeperFrames;
 
 pub(super) const KIND: Kind = Kind {
     name: "Python",
@@ -42,7 +42,7 @@ impl Runtime for Python {
         walker: &Walker,
         thread_pointer: u64,
         memory: &mut Memory,
-    ) -> Option<(Vec<Frame>, Vec<(Note, Name)>)> {
+    ) -> Option<SleeperFrames> {
         late::walk(memory, walker.layout(), thread_pointer)
     }
 }
