@@ -1,4 +1,4 @@
-//! Sending history to backends: to mocks, and with `--ignored` to a real Collector.
+//! Sending history to backends: to mocks, and with `--ignored` to a real Collector and Parca.
 
 use std::io::Read;
 use std::sync::{Arc, Mutex};
@@ -85,7 +85,7 @@ fn every_window_arrives_once_and_in_order_through_an_outage_and_a_restart() {
                     async { Some(Ok(trailers)) },
                 );
                 Ok::<_, StatusCode>((
-                    [("content-type", "application/grpc")],
+                    [("content-type", "application/grpc"), ("grpc-encoding", "gzip")],
                     axum::body::Body::new(body),
                 ))
             },
@@ -130,13 +130,12 @@ fn every_window_arrives_once_and_in_order_through_an_outage_and_a_restart() {
 }
 
 /// Gives the samples that `first` has in the daemon, once all have been exported.
-fn export_some_work(export: &str) -> u64 {
+fn export_some_work(export: &str, milliseconds: u32) -> u64 {
     write("c.toml", &format!("[[export]]\ninterval = '1s'\n{export}"));
     let daemon = Daemon::start("-F 997 --config c.toml");
-    sh(&format!("{0} 500; inflight status; {0} 500; inflight pause", portable("first")));
+    sh(&format!("{0} 500; inflight status; {0} {milliseconds}; inflight pause", portable("first")));
     wait_until(|| {
         let status = daemon.status();
-        println!("{}", status["exports"]);
         status["exports"][0]["sent_samples"] == status["samples"]["reported"]
     });
     daemon.query("-l process=first").total()
@@ -159,9 +158,12 @@ fn the_opentelemetry_collector_gets_our_totals_over_mutual_tls() {
         let collector = Running::start(
             "otelcol --feature-gates service.profilesSupport --config collector.yaml 2>&1",
         );
-        let ours = export_some_work(&format!(
-            "otlp = 'https://{address}'\nca = 'server-ca.pem'\ncertificate = 'client.pem'\nkey = 'client.key'"
-        ));
+        let ours = export_some_work(
+            &format!(
+                "otlp = 'https://{address}'\nca = 'server-ca.pem'\ncertificate = 'client.pem'\nkey = 'client.key'"
+            ),
+            500,
+        );
         collector.signal(rustix::process::Signal::TERM);
         collector.wait();
         let (text, mut theirs) = (sh("cat out.json"), 0);
@@ -178,5 +180,53 @@ fn the_opentelemetry_collector_gets_our_totals_over_mutual_tls() {
             }
         }
         assert!(theirs == ours && ours > 900 && text.contains("first_work"), "{theirs} {ours}");
+    });
+}
+
+#[test]
+#[ignore = "it needs parca"]
+fn parca_gets_our_totals_over_otlp_and_scrapes_with_a_token() {
+    isolated(|| {
+        let [theirs, ours] = [free_port(), free_port()].map(|it| format!("127.0.0.1:{it}"));
+        write("tokens", "a-token-that-may-read");
+        let scrape = format!(
+            "{{job_name: hosts, scrape_interval: 2s, authorization: {{credentials_file: tokens}}, static_configs: [{{targets: ['{ours}']}}]}}"
+        );
+        write(
+            "parca.yaml",
+            &format!(
+                "object_storage: {{bucket: {{type: FILESYSTEM, config: {{directory: data}}}}}}\nscrape_configs: [{scrape}]"
+            ),
+        );
+        let _parca = Running::start(&format!(
+            "parca --http-address {theirs} --debuginfod-upstream-servers= 2>&1"
+        ));
+        let samples = export_some_work(
+            &format!(
+                "otlp = 'http://{theirs}'\n[listen]\naddress = '{ours}'\nread_tokens = 'tokens'"
+            ),
+            12_000,
+        );
+        let merged = |query: &str| {
+            let range = serde_json::json!({ "query": query, "start": "2020-01-01T00:00:00Z", "end": jiff::Timestamp::now().to_string() });
+            write(
+                "request",
+                &format!(
+                    r#"{{"mode": "MODE_MERGE", "report_type": "REPORT_TYPE_PPROF", "merge": {range}}}"#
+                ),
+            );
+            let call = format!(
+                "grpcurl -plaintext -d @ {theirs} parca.query.v1alpha1.QueryService/Query <request"
+            );
+            sh(&format!("{call} | grep pprof | cut -d'\"' -f4 | base64 -d >merged.pb"));
+            serde_json::from_str::<Value>(&sh("inflight top --json merged.pb")).unwrap()
+        };
+        let pushed = merged(
+            r#"inflight:samples:count:cpu:nanoseconds:delta{process_executable_name="first"}"#,
+        );
+        assert_eq!(pushed["total"]["nanoseconds"], samples * (1_000_000_000 / 997));
+        for top in [pushed, merged("process_cpu:cpu:nanoseconds:cpu:nanoseconds:delta{}")] {
+            assert_eq!(top["rows"][0]["name"], "first_work");
+        }
     });
 }

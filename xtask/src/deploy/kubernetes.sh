@@ -18,8 +18,10 @@ api=10.0.0.1
 step "a cluster"
 sysctl kernel.perf_event_paranoid=2
 ip address add "$api/32" dev lo
-openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem \
-    -subj /CN=cluster -addext "subjectAltName=IP:$api" 2>/dev/null
+certify() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@" 2>/dev/null; }
+certify -subj /CN=cluster -keyout key.pem -out ca.pem
+certify -subj /CN=api -keyout api.key -out api.pem -CA ca.pem -CAkey key.pem \
+    -addext basicConstraints=CA:FALSE -addext "subjectAltName=IP:$api"
 echo 'token-of-the-test,admin,admin,system:masters' >tokens.csv
 cat >admin.conf <<END
 clusters: [{name: a, cluster: {server: "https://$api", certificate-authority: ca.pem}}]
@@ -54,7 +56,7 @@ echo '[{"Config":"config.json","RepoTags":["localhost/waiter:1"],"Layers":["laye
 tar cf waiter.tar manifest.json config.json layer.tar
 start_api() {
     start kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address $api --secure-port 443 \
-        --advertise-address $api --tls-cert-file ca.pem --tls-private-key-file key.pem \
+        --advertise-address $api --tls-cert-file api.pem --tls-private-key-file api.key \
         --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.0.0.0/24 \
         --service-account-key-file ca.pem --service-account-signing-key-file key.pem \
         --service-account-issuer "https://$api" --kubelet-preferred-address-types InternalIP

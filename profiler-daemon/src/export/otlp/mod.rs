@@ -133,7 +133,8 @@ pub async fn send(
     body: Vec<u8>,
 ) -> Result<(), Failure> {
     let mut client = tonic::client::Grpc::with_origin(connection.clone(), url)
-        .send_compressed(CompressionEncoding::Gzip);
+        .send_compressed(CompressionEncoding::Gzip)
+        .accept_compressed(CompressionEncoding::Gzip);
     let request =
         tonic::Request::from_parts(MetadataMap::from_headers(headers), Default::default(), body);
     client.ready().await?;
