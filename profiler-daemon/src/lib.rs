@@ -5,6 +5,7 @@
 mod back_off;
 pub mod clock;
 mod heap;
+mod memory_limit;
 pub mod profile;
 mod text_file;
 mod tls;
@@ -39,6 +40,8 @@ pub mod ui;
 
 pub mod cli;
 
+#[cfg(test)]
+mod fuzzing;
 #[cfg(test)]
 mod testing;
 

@@ -9,9 +9,15 @@ use xshell::Cmd;
 /// Selects every package that builds for Linux.
 pub const HOST_PACKAGES: [&str; 3] = ["--workspace", "--exclude", "profiler-ebpf"];
 
+pub const AS_JSON: &str = "--message-format=json-render-diagnostics";
+
 /// Runs a `cargo build`, and returns the executables of the named targets.
 pub fn executables<const N: usize>(build: Cmd<'_>, names: [&str; N]) -> Result<[PathBuf; N]> {
-    let messages = build.arg("--message-format=json-render-diagnostics").read()?;
+    executables_in(&build.arg(AS_JSON).read()?, names)
+}
+
+/// For what a build with [`AS_JSON`] has printed.
+pub fn executables_in<const N: usize>(messages: &str, names: [&str; N]) -> Result<[PathBuf; N]> {
     let messages: Vec<Value> =
         messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     let mut paths = names.map(|_| PathBuf::new());

@@ -7,6 +7,7 @@ mod cargo;
 mod chart;
 mod deploy;
 mod dist;
+mod fuzz;
 mod launch;
 mod lint;
 mod mirror;
@@ -40,6 +41,13 @@ enum Task {
     Vm(vm::Options),
     /// Run the tests of Python, Java, Node.js and .NET on each supported version
     Runtimes(runtimes::Options),
+    /// Put a daemon through storms, kills, stalls and a full disk
+    Chaos {
+        #[arg(long, default_value_t = 1)]
+        minutes: u32,
+    },
+    /// Fuzz each parser with libFuzzer
+    Fuzz(fuzz::Options),
     /// Make the tarball, the Debian package and the container image, in target/dist
     Dist,
     /// Render the Kubernetes manifests from the Helm chart
@@ -69,6 +77,8 @@ fn main() -> Result<()> {
         Task::Bpf(options) => bpf::run(&ws, &options),
         Task::Vm(options) => vm::run(&ws, &options),
         Task::Runtimes(options) => runtimes::run(&ws, &options),
+        Task::Chaos { minutes } => test::chaos(&ws, minutes),
+        Task::Fuzz(options) => fuzz::run(&ws, &options),
         Task::Dist => dist::run(&ws).map(drop),
         Task::Manifests => chart::write(&ws),
         Task::Deploy(options) => deploy::run(&ws, &options),

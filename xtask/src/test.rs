@@ -24,6 +24,11 @@ pub fn run(ws: &Workspace) -> Result<()> {
     vm::run(ws, &vm::Options::tests_on(KERNELS, &cargo::HOST_PACKAGES))
 }
 
+pub fn chaos(ws: &Workspace, minutes: u32) -> Result<()> {
+    let test = as_root(ws, &["--test", "kernel"])?.args(["--nocapture", "chaos::"]);
+    Ok(test.env("INFLIGHT_CHAOS_MINUTES", minutes.to_string()).run()?)
+}
+
 /// `cargo test` of these targets, to which the tests' own arguments can be added.
 pub fn as_root<'a>(ws: &'a Workspace, targets: &[&str]) -> Result<Cmd<'a>> {
     let mut test =

@@ -12,12 +12,14 @@ use tonic::Status;
 
 use super::queries::shutting_down;
 use super::{Current, chunks};
+use crate::pipeline::footprint::{Fullness, Tide};
 use crate::pipeline::{Config, Handle, Pipeline};
 use crate::store::Markers;
 use crate::{heap, lock, query};
 
 const MAX_CAPTURES: usize = 16;
 const LONGEST: Duration = Duration::from_secs(3600);
+const MEMORY_CHECK: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 struct Running {
@@ -35,6 +37,15 @@ pub struct Captures {
 
 pub fn invalid(error: anyhow::Error) -> Status {
     Status::invalid_argument(format!("{error:#}"))
+}
+
+/// Resolves when memory stays nearly full, as it does not for a query, which gives way first.
+async fn lack_of_memory() {
+    let mut times = 0;
+    while times < 2 {
+        tokio::time::sleep(MEMORY_CHECK).await;
+        times = if Fullness::now().reaches(Tide::Captures) { times + 1 } else { 0 };
+    }
 }
 
 impl Captures {
@@ -69,6 +80,11 @@ impl Captures {
             .filter(|it| *it <= LONGEST);
         let duration =
             duration.ok_or_else(|| Status::invalid_argument("a capture lasts up to an hour"))?;
+        if Fullness::now().reaches(Tide::NewCaptures) {
+            return Err(Status::resource_exhausted(
+                "the daemon's memory_limit leaves no room for a capture",
+            ));
+        }
         let place = self.places.clone().try_acquire_owned();
         let place = place.map_err(|_| {
             Status::resource_exhausted(format!("{MAX_CAPTURES} captures are running"))
@@ -99,8 +115,12 @@ impl Captures {
             };
             let _ =
                 (sender.try_send(Ok(CaptureResponse { id, chunk: None })), started.send(Ok(())));
+            let mut warning = None;
             tokio::select! {
                 () = tokio::time::sleep(duration) => {}
+                () = lack_of_memory() => {
+                    warning = Some("the capture ended early, at the daemon's memory_limit".to_owned());
+                }
                 _ = stopped => {}
                 () = sender.closed() => {}
                 _ = is_serving.changed() => {}
@@ -109,6 +129,7 @@ impl Captures {
             spawn_blocking(move || {
                 match pipeline.stop().and_then(|it| Ok(query::gathered(it)?)) {
                     Ok(mut profile) => {
+                        profile.coverage.warnings.extend(warning);
                         let (times, has_times) =
                             (profile.coverage.times.clone(), !profile.moments.is_empty());
                         let marks = markers.all().unwrap_or_default().into_iter();

@@ -6,6 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use inflight_proto::v1::profiler_service_client::ProfilerServiceClient;
 use inflight_proto::v1::{self, ProfileChunk};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status, Streaming};
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -28,7 +30,9 @@ pub struct Windows(Streaming<v1::WatchResponse>);
 pub struct Capture {
     client: Client,
     id: u64,
-    stream: Streaming<v1::CaptureResponse>,
+    /// The daemon may end it at any time, and does not wait long for a reader.
+    reading: JoinSet<Result<Profile>>,
+    is_running: watch::Receiver<()>,
 }
 
 fn refused(status: Status) -> anyhow::Error {
@@ -75,8 +79,12 @@ impl Capture {
         self.wait().await
     }
 
+    pub async fn ended(&self) {
+        let _ = self.is_running.clone().changed().await;
+    }
+
     pub async fn wait(mut self) -> Result<Profile> {
-        let profile = next_profile(&mut self.stream, |it| it.chunk).await?;
+        let profile = self.reading.join_next().await.context("it is not being read")???;
         Ok(Profile { roots: query::roots(&[]), ..profile })
     }
 }
@@ -114,7 +122,12 @@ impl Client {
     pub async fn capture(self, request: v1::CaptureRequest) -> Result<Capture> {
         let mut stream = reply(self.service().capture(request).await)?;
         let id = stream.message().await.map_err(refused)?.context("the daemon has stopped")?.id;
-        Ok(Capture { client: self, id, stream })
+        let (running, is_running) = watch::channel(());
+        let reading = JoinSet::from_iter([async move {
+            let _running = running;
+            next_profile(&mut stream, |it| it.chunk).await
+        }]);
+        Ok(Capture { client: self, id, reading, is_running })
     }
 
     pub async fn pause(&mut self) -> Result<()> {

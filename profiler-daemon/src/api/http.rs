@@ -70,11 +70,9 @@ async fn next_profile(queries: &Queries, duration: Duration) -> Result<Vec<u8>, 
     let (since, ()) = tokio::join!(boundary(), tokio::time::sleep(duration));
     let selection =
         Some(Selection { since: since?, until: boundary().await?, matchers: Vec::new() });
+    let request = QueryRequest { selection, ..Default::default() };
     let write = move |history: &History, cancel: &Cancel| {
-        let (profile, mut bytes) = (
-            query::merge(history, &QueryRequest { selection, ..Default::default() }, cancel)?,
-            Vec::new(),
-        );
+        let (profile, mut bytes) = (query::merge(history, &request, cancel)?, Vec::new());
         (PPROF.write)(&profile, None, &mut bytes).expect("a vector takes all");
         Ok(bytes)
     };

@@ -1,6 +1,7 @@
 //! Runs queries off the server's thread, a few at a time, and only while someone is waiting.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use inflight_proto::v1::{LabelMatcher, MatchKind, Selection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
@@ -9,6 +10,7 @@ use tonic::Status;
 use super::Current;
 use crate::clock::{self, MINUTE};
 use crate::heap;
+use crate::pipeline::footprint::{Fullness, Tide, anonymous_bytes};
 use crate::pipeline::{Handle, event};
 use crate::profile::key;
 use crate::query::messages::nanoseconds;
@@ -16,7 +18,10 @@ use crate::query::{self, Cancel};
 use crate::store::History;
 
 /// Each holds a segment and its own sums. Later ones wait their turn.
-const MAX_QUERIES: usize = 4;
+const MAX_QUERIES: u32 = 4;
+const MEMORY_CHECK: Duration = Duration::from_millis(3);
+/// A query that adds less than this is answered however full memory is.
+const SMALL_BYTES: u64 = 2 << 20;
 
 #[derive(Clone)]
 pub struct Queries {
@@ -24,6 +29,13 @@ pub struct Queries {
     pub current: watch::Receiver<Current>,
     turns: Arc<Semaphore>,
 }
+
+pub trait View<T>:
+    Fn(&History, &Cancel) -> Result<T, query::Error> + Send + Sync + 'static
+{
+}
+
+impl<T, F: Fn(&History, &Cancel) -> Result<T, query::Error> + Send + Sync + 'static> View<T> for F {}
 
 /// A query's place among those that may hold memory.
 pub struct Turn(#[expect(dead_code, reason = "held until dropped")] OwnedSemaphorePermit);
@@ -43,6 +55,15 @@ impl Drop for CancelOnDrop {
     }
 }
 
+/// Resolves when memory has grown by much, and is nearly full.
+async fn overflow() {
+    tokio::time::sleep(MEMORY_CHECK).await;
+    let small = anonymous_bytes() + SMALL_BYTES;
+    while !Fullness::now().reaches(Tide::Queries) || anonymous_bytes() < small {
+        tokio::time::sleep(MEMORY_CHECK).await;
+    }
+}
+
 pub fn shutting_down<E>(_: E) -> Status {
     Status::unavailable("the daemon is shutting down")
 }
@@ -59,7 +80,7 @@ impl From<query::Error> for Status {
 
 impl Queries {
     pub fn new(pipeline: Handle, current: watch::Receiver<Current>) -> Self {
-        Self { pipeline, current, turns: Arc::new(Semaphore::new(MAX_QUERIES)) }
+        Self { pipeline, current, turns: Arc::new(Semaphore::new(MAX_QUERIES as usize)) }
     }
 
     /// The pipelines of the other events that are recorded, by name.
@@ -103,12 +124,14 @@ impl Queries {
         if until > clock::wall().saturating_sub(MINUTE) { self.flush().await } else { Ok(()) }
     }
 
-    /// The answer comes with the turn, for a caller that goes on holding much memory.
-    pub async fn run_in_turn<T: Send + 'static>(
+    /// Gives nothing if memory has run out.
+    async fn try_in_turn<T: Send + 'static>(
         &self,
-        view: impl FnOnce(&History, &Cancel) -> Result<T, query::Error> + Send + 'static,
-    ) -> Result<(T, Arc<Turn>), Status> {
-        let turn = Arc::new(Turn(self.turns.clone().acquire_owned().await.map_err(shutting_down)?));
+        places: u32,
+        view: Arc<impl View<T>>,
+    ) -> Result<Option<(T, Arc<Turn>)>, Status> {
+        let places = self.turns.clone().acquire_many_owned(places).await;
+        let turn = Arc::new(Turn(places.map_err(shutting_down)?));
         let (guard, (sender, answer)) = (CancelOnDrop(Cancel::default()), oneshot::channel());
         let (history, cancel, working) =
             (self.pipeline.history.clone(), guard.0.clone(), turn.clone());
@@ -116,13 +139,31 @@ impl Queries {
             let _ = sender.send(view(&history, &cancel));
             drop(working);
         });
-        Ok((answer.await.map_err(shutting_down)??, turn))
+        tokio::select! {
+            biased;
+            answer = answer => Ok(Some((answer.map_err(shutting_down)??, turn))),
+            () = overflow() => Ok(None),
+        }
     }
 
-    pub async fn run<T: Send + 'static>(
+    /// The answer comes with the turn, for a caller that goes on holding much memory.
+    pub async fn run_in_turn<T: Send + 'static>(
         &self,
-        view: impl FnOnce(&History, &Cancel) -> Result<T, query::Error> + Send + 'static,
-    ) -> Result<T, Status> {
+        view: impl View<T>,
+    ) -> Result<(T, Arc<Turn>), Status> {
+        let view = Arc::new(view);
+        // What does not fit beside others may fit alone.
+        for places in [1, MAX_QUERIES] {
+            if let Some(answer) = self.try_in_turn(places, view.clone()).await? {
+                return Ok(answer);
+            }
+        }
+        Err(Status::resource_exhausted(
+            "the answer does not fit in the daemon's memory_limit; choose a shorter range, or fewer processes",
+        ))
+    }
+
+    pub async fn run<T: Send + 'static>(&self, view: impl View<T>) -> Result<T, Status> {
         self.run_in_turn(view).await.map(|(answer, _)| answer)
     }
 }

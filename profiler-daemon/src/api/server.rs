@@ -65,11 +65,13 @@ pub struct Current {
     pub exports: Vec<Progress>,
     pub debug_sources: DebugSources,
     pub pods: Arc<Pods>,
+    /// In CPUs.
+    pub cpu_limit: f64,
     pub reload_problem: Option<String>,
 }
 
 impl Profiler {
-    async fn answer<R: Send + 'static, A: Send + 'static>(
+    async fn answer<R: Send + Sync + 'static, A: Send + 'static>(
         &self,
         request: Request<R>,
         selection: fn(&mut R) -> &mut Option<v1::Selection>,

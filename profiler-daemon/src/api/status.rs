@@ -3,11 +3,11 @@
 use inflight_proto::v1;
 
 use super::queries::Queries;
-use crate::pipeline::Handle;
+use crate::pipeline::{Handle, footprint};
 use crate::process::procfs;
 use crate::query::messages::timestamp;
 use crate::runtimes::Report;
-use crate::{lock, worker};
+use crate::{lock, memory_limit, worker};
 
 fn runtime(Report { pid, process, runtime, problem }: Report) -> v1::Runtime {
     v1::Runtime { pid, process, runtime, problem: problem.unwrap_or_default() }
@@ -25,14 +25,19 @@ pub fn reply(Queries { pipeline, current, .. }: &Queries) -> v1::GetStatusRespon
     let mut usage = v1::Usage {
         map_bytes: totals.map_bytes,
         history_bytes: totals.disk_bytes,
-        ..Default::default()
+        memory_bytes: footprint::anonymous_bytes(),
+        memory_limit_bytes: memory_limit::bytes(),
+        cpu_limit: current.cpu_limit,
+        cpu_seconds: 0.0,
     };
     for &pid in worker::running().iter().chain(&[std::process::id()]) {
         // User and system time, of the process and of the children that it has reaped.
         let ticks: u64 = (14..=17).filter_map(|field| procfs::stat_field(pid, field)).sum();
         usage.cpu_seconds += ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
-        usage.memory_bytes += procfs::anonymous_bytes(pid).unwrap_or(0);
     }
+    let without_lines = Some(totals.files_without_lines).filter(|it| *it != 0).map(|count| {
+        format!("files whose lines and inlined calls take too much memory or time to read: {count}")
+    });
     v1::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         frequency: pipeline.frequency(),
@@ -62,6 +67,8 @@ pub fn reply(Queries { pipeline, current, .. }: &Queries) -> v1::GetStatusRespon
         problems: history
             .problems()
             .into_iter()
+            .chain(pipeline.restraint())
+            .chain(without_lines)
             .chain(current.pods.problem())
             .chain(current.reload_problem.clone())
             .collect(),

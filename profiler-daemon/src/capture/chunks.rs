@@ -46,6 +46,8 @@ pub struct Chunks {
 }
 
 impl Chunks {
+    pub(super) const EACH_BYTES: usize = CHUNK_BYTES as usize;
+
     /// The kernel sees none of it before the first [`ChunkTable::wait_for_programs`].
     pub(super) fn shared(limit: usize) -> io::Result<(Arc<ChunkTable>, Self)> {
         let first = syscall::create_value(CHUNK_BYTES)?;

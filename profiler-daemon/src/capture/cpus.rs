@@ -18,7 +18,7 @@ struct Cpu {
 pub struct Cpus {
     /// None if nothing is counted on each CPU by itself.
     pub program: Option<OwnedFd>,
-    frequency: u32,
+    pub frequency: u32,
     /// In place of the clock.
     event: Option<PerfEvent>,
     online: BTreeMap<u32, Cpu>,

@@ -20,6 +20,7 @@ pub mod tables;
 pub mod tracepoints;
 
 pub use chunks::Chunks;
+pub use cpus::online as online_cpus;
 pub use event::{PERF_EVENTS, PerfEvent, Trigger};
 pub use hooks::Site;
 pub use kernel_names::{KernelNames, KernelSymbol};

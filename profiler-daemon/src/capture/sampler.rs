@@ -22,7 +22,7 @@ use super::sideband::Event;
 use super::syscall::{self, ProgramKind};
 use super::tables::{self, Counts, TABLE_WORDS};
 use super::{KernelNames, Ring, SharedWords, Trigger, checks, layout};
-use crate::clock;
+use crate::{clock, memory_limit};
 
 /// The kernel's `PID_MAX_LIMIT`, in words of the bitmap.
 const PID_WORDS: u32 = (4 << 20) / 64;
@@ -115,7 +115,8 @@ impl Capture {
         let ring_bytes = ring_bytes(options, online);
         let settings = settings(&kernel, options, ring_bytes, possible)?;
         let possible = possible * if is_clock { 1 } else { LEVELS };
-        let (chunk_table, unwind_cache) = Chunks::shared(16 + 2 * online)?;
+        let (chunk_table, unwind_cache) =
+            Chunks::shared((16 + 2 * online).min(memory_limit::share(8) / Chunks::EACH_BYTES))?;
         let pid_words = if options.targets.by_pid { PID_WORDS } else { 1 };
         let logs = log::log_enabled!(log::Level::Debug);
         let sizes = [
@@ -199,7 +200,7 @@ fn ring_bytes(options: &Options, cpus: usize) -> usize {
         // Events have no rate, and may all come at once.
         _ => for_clock.max(8 << 20),
     };
-    wanted.next_power_of_two().clamp(512 << 10, 32 << 20)
+    wanted.min(memory_limit::share(16)).next_power_of_two().clamp(512 << 10, 32 << 20)
 }
 
 fn settings(
@@ -264,6 +265,11 @@ impl Sampler {
     pub fn stop(&mut self) {
         self.cpus.stop_clocks();
         self.count_from(u64::MAX);
+    }
+
+    /// For the next [`Self::start`].
+    pub fn set_frequency(&mut self, frequency: u32) {
+        self.cpus.frequency = frequency;
     }
 
     /// Starts sampling, or takes it up again.

@@ -146,6 +146,24 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn fuzzing_records() {
+        let fork = [abi::PERF_RECORD_FORK, 32 << 16, 7, 1, 7, 1, 0, 0];
+        let mut mmap = [0; 22];
+        mmap[..3].copy_from_slice(&[abi::PERF_RECORD_MMAP2, 88 << 16, 7]);
+        let seeds = [bytemuck::bytes_of(&fork), bytemuck::cast_slice(&mmap)];
+        crate::fuzzing::check("side-band", &seeds, |mut input| {
+            let mut tracker = crate::process::Tracker::new(crate::process::Waker::new().unwrap());
+            while let Some((record, time)) = first_record(input) {
+                assert!(input.starts_with(record));
+                parse(record).into_iter().for_each(|event| tracker.apply(time >> 2, event));
+                input = &input[record.len()..];
+            }
+            tracker.forget_before(u64::MAX);
+            input.is_empty()
+        });
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded())]
         #[test]

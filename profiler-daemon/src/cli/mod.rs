@@ -115,14 +115,16 @@ fn run() -> Result<ExitCode> {
     // Workers are not for users to start, and need no parser.
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_some_and(|it| it == "worker") {
-        match arguments.next() {
+        let serve = match arguments.next() {
             Some(name) if name == Tables::NAME => {
-                return worker::serve::<Tables>().map(|()| ExitCode::SUCCESS);
+                Some(worker::serve::<Tables> as fn(u64) -> Result<()>)
             }
-            Some(name) if name == Names::NAME => {
-                return worker::serve::<Names>().map(|()| ExitCode::SUCCESS);
-            }
-            _ => {}
+            Some(name) if name == Names::NAME => Some(worker::serve::<Names> as _),
+            _ => None,
+        };
+        let heap_bytes = arguments.next().and_then(|it| it.to_str()?.parse().ok());
+        if let Some((serve, heap_bytes)) = serve.zip(heap_bytes) {
+            return serve(heap_bytes).map(|()| ExitCode::SUCCESS);
         }
     }
     let command = Cli::parse().command;

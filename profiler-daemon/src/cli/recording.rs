@@ -15,11 +15,11 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 use tokio::io::unix::AsyncFd;
 use tokio::process::Child;
 
-use super::Socket;
 use super::command::{self, Limits};
 use super::sampling::{self, Sampling};
 use super::signals::Signals;
 use super::status::degraded_text;
+use super::{Socket, print};
 use crate::api::client::{Capture, Client};
 use crate::pipeline::{Handle, Pipeline, Selection};
 use crate::profile::Profile;
@@ -68,10 +68,20 @@ impl Running {
         if let Self::Here(pipeline) = self { Some(pipeline) } else { None }
     }
 
+    /// Resolves if it ends by itself.
+    async fn ended(&self) {
+        match self {
+            Self::Here(pipeline) => pipeline.handle.ended().await,
+            Self::InDaemon(capture) => capture.ended().await,
+        }
+    }
+
     async fn finish(self, is_quiet: bool) -> Result<Profile> {
         let gathered = match self {
             Self::Here(pipeline) => pipeline.stop()?,
-            Self::InDaemon(capture) => return capture.finish().await,
+            Self::InDaemon(capture) => {
+                return capture.finish().await.inspect(|it| print::warn(&it.coverage.warnings));
+            }
         };
         let totals = gathered.history.totals();
         if !is_quiet || totals.books.total_lost() != 0 {
@@ -132,7 +142,7 @@ impl Recording {
             () = sleep_for(self.duration) => End::TimeUp,
             signal = signals.next() => End::Signal(signal),
             () = target_exit(child.as_mut(), &watched) => End::TargetGone,
-            () = async { match &first { Some(it) => it.ended().await, None => pending().await } } => End::TimeUp,
+            () = async { match running.first() { Some(it) => it.ended().await, None => pending().await } } => End::TimeUp,
             () = show_progress(first.as_ref().filter(|_| !is_quiet), self.duration) => End::TimeUp,
         };
         if stderr().is_terminal() && !is_quiet {

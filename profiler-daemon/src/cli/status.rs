@@ -81,10 +81,22 @@ fn as_text(status: GetStatusResponse) -> String {
             breakdown(&runtimes.counts().into_iter().map(|it| (it.0, it.1 as u64)).collect()),
         ),
         ("captures", status.captures.to_string()),
-        ("cpu", format!("{:.2} s", usage.cpu_seconds)),
+        (
+            "cpu",
+            format!(
+                "{:.2} s; the limit is {}% of one CPU",
+                usage.cpu_seconds,
+                (100.0 * usage.cpu_limit) as f32
+            ),
+        ),
         (
             "memory",
-            format!("{}, and {} of BPF maps", mib(usage.memory_bytes), mib(usage.map_bytes)),
+            format!(
+                "{}, and {} of BPF maps; the limit is {}",
+                mib(usage.memory_bytes),
+                mib(usage.map_bytes),
+                mib(usage.memory_limit_bytes)
+            ),
         ),
     ];
     let exports = status.exports.iter().map(|it| {

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use crate::profile::{LocationKind, Profile};
@@ -72,11 +72,17 @@ pub fn of_path(path: &Path) -> Result<Format, String> {
     })
 }
 
+pub fn reader_of(path: &Path) -> Result<Reader> {
+    let found = READERS.iter().find(|it| it.0.iter().any(|it| has_extension(path, it)));
+    let all = || READERS.iter().flat_map(|it| it.0).join(", ");
+    found.map(|it| it.1).with_context(|| format!("the name must end in one of {}", all()))
+}
+
 pub fn read(path: &Path) -> Result<Profile> {
     let read = || {
-        let found = READERS.iter().find(|it| it.0.iter().any(|it| has_extension(path, it)));
-        let all = || READERS.iter().flat_map(|it| it.0).join(", ");
-        let (_, read) = found.with_context(|| format!("the name must end in one of {}", all()))?;
+        let read = reader_of(path)?;
+        // A FIFO would block.
+        ensure!(path.metadata()?.is_file(), "it is not a plain file");
         read(&mut File::open(path)?)
     };
     read().with_context(|| format!("cannot read {}", path.display()))

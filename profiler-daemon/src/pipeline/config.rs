@@ -24,6 +24,8 @@ pub struct Config {
     /// With none, history stays in memory.
     pub retention: Option<Retention>,
     pub is_exported: bool,
+    /// In CPUs. It takes effect only with a retention, and only for CPU time.
+    pub cpu_limit: Option<f64>,
     pub pods: Arc<Pods>,
     pub debug_sources: DebugSources,
     /// It runs the workers.
@@ -69,6 +71,7 @@ impl Config {
             selection,
             retention: None,
             is_exported: false,
+            cpu_limit: None,
             pods: Arc::default(),
             debug_sources,
             program: "/proc/self/exe".into(),

@@ -353,6 +353,17 @@ impl Finisher {
         }
     }
 
+    /// Frees what can be had again.
+    pub fn evict(&mut self, now: u64) {
+        self.rules.evict();
+        self.tracker.evict(now);
+        self.follow_remaps();
+    }
+
+    pub fn worker_time(&self) -> u64 {
+        self.rules.worker_time()
+    }
+
     pub fn cache_bytes(&self) -> u64 {
         self.rules.cache.bytes()
     }

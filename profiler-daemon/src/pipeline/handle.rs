@@ -24,6 +24,8 @@ pub struct Handle {
 pub(super) struct Shared {
     pub collector: Mutex<Option<(mpsc::Sender<Command>, Waker)>>,
     pub frequency: AtomicU32,
+    /// What sampling has given up to stay within its limits.
+    pub restraint: Mutex<Option<String>>,
     pub is_paused: AtomicBool,
     /// When the collector last came by.
     pub heartbeat: AtomicU64,
@@ -33,6 +35,10 @@ pub(super) struct Shared {
 impl Handle {
     pub fn frequency(&self) -> u32 {
         self.shared.frequency.load(Ordering::Relaxed)
+    }
+
+    pub fn restraint(&self) -> Option<String> {
+        lock(&self.shared.restraint).clone()
     }
 
     pub fn is_paused(&self) -> bool {

@@ -5,14 +5,15 @@ use std::sync::mpsc;
 use anyhow::Result;
 
 use super::collector::{Command, Looking, Parts};
+use super::governor::Governor;
 use super::uprobes::{Keeper, Uprobes};
 use super::{Config, Event, handoff};
 use crate::capture::hooks::Hooks;
 use crate::capture::{self, Capture, SelectedPids, Targets, Trigger};
-use crate::heap;
 use crate::process::Waker;
 use crate::store::{Keeping, Pace, Timeline};
 use crate::symbols::{Finder, Namer};
+use crate::{clock, heap};
 
 /// Keeps the programs attached.
 pub(super) enum Attached {
@@ -94,6 +95,7 @@ impl Loaded {
         (namer.is_hurried, namer.hides_tracing) = (once, trigger != Trigger::Clock);
         let ((windows, closed), (commands, inbox)) =
             (handoff::channel(ring_bytes), mpsc::channel());
+        let cpu_limit = config.cpu_limit.filter(|_| trigger == Trigger::Clock);
         let collector = Parts {
             sampler,
             records,
@@ -109,6 +111,7 @@ impl Loaded {
             frequency,
             has_bursts: trigger.scale().is_some() && !skips_stacks,
             looking,
+            governor: retention.map(|_| Governor::new(cpu_limit, frequency, clock::monotonic())),
         };
         let is_timed = trigger.scale().is_none();
         let pace = Pace { frequency, cpus, is_timed, is_exported: config.is_exported, retention };

@@ -7,6 +7,8 @@ mod collector;
 mod config;
 pub mod event;
 mod finisher;
+pub mod footprint;
+mod governor;
 mod handle;
 mod handoff;
 mod loaded;
@@ -88,18 +90,19 @@ impl Loaded {
         } = self;
         let shared = handle.shared.clone();
         *lock(&shared.collector) = Some((commands, collector.waker.clone()));
+        *lock(&shared.restraint) = None;
         shared.frequency.store(pace.frequency, Ordering::Relaxed);
         shared.heartbeat.store(clock::monotonic(), Ordering::Relaxed);
         let is_paused = handle.is_paused();
         let collector = spawn("inflight-drain", move || {
-            let outcome = Collector::new(collector, started, is_paused)
-                .and_then(|it| it.run(&shared.heartbeat));
+            let outcome =
+                Collector::new(collector, started, is_paused).and_then(|it| it.run(&shared));
             outcome.inspect_err(|_| _ = shared.has_failed.send_replace(true))
         })?;
         let archiver = spawn("inflight-names", move || {
             let mut archiver = Archiver::new(namer, recorder(), keeping);
             archiver.recorder.set_pace(pace);
-            closed.feed(&mut archiver);
+            closed.feed(&mut archiver, pace.frequency);
             (joined(collector), archiver)
         })?;
         Ok(Pipeline { handle, selected_pids, attached, archiver: Some(archiver) })

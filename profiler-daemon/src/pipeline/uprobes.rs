@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use super::event::{self, did_you_mean};
 use crate::capture::hooks::{ALLOCATORS, Hooks};
 use crate::capture::{SelectedPids, Site};
-use crate::process::{Binary, Stamp, procfs};
+use crate::process::{Binary, Snapshot, Stamp, procfs};
 use crate::symbols::{Finder, Sought, nearest};
 
 const REBUILD_CHECK: Duration = Duration::from_secs(1);
@@ -165,8 +165,7 @@ impl Uprobes {
 fn allocator_files(pid: u32) -> Vec<PathBuf> {
     const LIBRARIES: [&str; 6] =
         ["libc.so", "libc-", "ld-musl", "libjemalloc", "libtcmalloc", "libmimalloc"];
-    let Some(snapshot) = procfs::stat_field(pid, 28).and_then(|it| procfs::Snapshot::read(pid, it))
-    else {
+    let Some(snapshot) = procfs::stat_field(pid, 28).and_then(|it| Snapshot::read(pid, it)) else {
         return Vec::new();
     };
     let is_wanted = |path: &[u8]| {

@@ -15,6 +15,8 @@ use crate::capture::sideband::Inode;
 const ANONYMOUS_GAP: u64 = 64 << 10;
 /// Past this many mappings, neighbours are joined however far apart they are.
 const CROWDED: usize = 512;
+/// Real programs have a tenth of this. Code in further ones is unknown.
+pub const MAX_MAPPINGS: usize = 8192;
 /// A bound on the past of a process that remaps code without pause.
 const MAX_REPLACED: usize = 4096;
 
@@ -132,8 +134,11 @@ impl AddressSpace {
         self.replaced.drain(..self.replaced.len().saturating_sub(MAX_REPLACED));
         let above = overlapped.first().map(|old| old.part(new.end, u64::MAX));
         let below = overlapped.last().map(|old| old.part(0, new.start));
-        let [above, below] = [above, below].map(|rest| rest.filter(|it| it.start < it.end));
-        if new.file.is_none() && overlapped.is_empty() && self.extend_neighbour(first, &mut new) {
+        let is_full = self.current.len() >= MAX_MAPPINGS;
+        let [above, below] = [above, below].map(|it| it.filter(|it| it.start < it.end && !is_full));
+        if overlapped.is_empty()
+            && (new.file.is_none() && self.extend_neighbour(first, &mut new) || is_full)
+        {
             return false;
         }
         self.current.splice(first..last, above.into_iter().chain([new]).chain(below));
@@ -184,6 +189,18 @@ impl AddressSpace {
         self.replaced.retain(|(_, until)| *until >= time);
         self.replaced.shrink_to_fit();
         self.has_past()
+    }
+
+    /// Roughly, and as if no other process had its files.
+    pub fn bytes(&self) -> usize {
+        let paths =
+            self.current.iter().filter_map(|it| Some(it.file.as_ref()?.path.as_os_str().len()));
+        size_of_val(&*self.current) + size_of_val(&*self.replaced) + paths.sum::<usize>()
+    }
+
+    /// The addresses at which code has lately been replaced.
+    pub fn reused(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+        self.replaced.iter().filter(|it| it.0.file.is_some()).map(|(old, _)| old.start..old.end)
     }
 
     pub fn has_past(&self) -> bool {

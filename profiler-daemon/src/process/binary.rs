@@ -17,8 +17,16 @@ pub struct Binary {
     pub path: Box<Path>,
     /// Absent if the file could not be opened.
     pub content: Option<Content>,
-    /// The root directory of its process, where that is not the daemon's.
-    pub root: Option<Arc<OwnedFd>>,
+    pub root: Root,
+}
+
+/// The root directory of a process, in which the paths that it gives are looked up.
+#[derive(Clone)]
+pub enum Root {
+    Ours,
+    Other(Arc<OwnedFd>),
+    /// No process has its mounts any more, so its paths lead nowhere.
+    Gone,
 }
 
 pub struct Content {
@@ -75,7 +83,7 @@ impl Binary {
     /// One that a user has named. It may block.
     pub fn open(id: FileId, path: &Path) -> Option<Self> {
         let (content, _) = super::open::open_located(super::open::locate(path)?)?;
-        Some(Self { id, path: path.into(), content: Some(content), root: None })
+        Some(Self { id, path: path.into(), content: Some(content), root: Root::Ours })
     }
 
     /// Whether it was opened and has not been written to since.

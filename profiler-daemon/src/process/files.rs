@@ -1,7 +1,7 @@
 //! Gives each mapped file an ID, and holds it open for as long as its frames may need names.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use super::binary::Content;
 use super::jobs::{Jobs, Waker};
 use super::open::{self, Opened, Wanted};
-use super::{Binaries, Binary, MappedFile, Mapping, Stamp};
+use super::{Binaries, Binary, MappedFile, Mapping, Root, Stamp};
 use crate::clock::{self, SECOND};
 
 /// An unused file is closed after this long, so that its file system can be unmounted.
@@ -66,7 +66,7 @@ struct Entry {
 struct Outcome {
     ticket: u64,
     opened: Option<Opened>,
-    root: Option<Arc<OwnedFd>>,
+    root: Root,
 }
 
 pub struct Files {
@@ -131,7 +131,7 @@ impl Files {
             return None;
         }
         let kept = resolution.placeholder.filter(|id| self.binaries.contains_key(id));
-        let id = kept.unwrap_or_else(|| self.add(file, None, None));
+        let id = kept.unwrap_or_else(|| self.add(file, None, Root::Gone));
         resolution.placeholder = Some(id);
         Some(self.touch(id))
     }
@@ -173,14 +173,18 @@ impl Files {
         let tickets: Vec<u64> = queued.iter().map(|(ticket, _)| *ticket).collect();
         let started = self.jobs.start(move |report| {
             let root = open::root_of(&requester).map(Arc::new);
-            let foreign = root.clone().filter(|root| !open::is_own_root(root.as_fd()));
+            let kept = match &root {
+                Some(root) if open::is_own_root(root.as_fd()) => Root::Ours,
+                Some(root) => Root::Other(root.clone()),
+                None => Root::Gone,
+            };
             for (ticket, wanted) in queued {
                 let opened = open::mapped_file(&wanted, &requester, root.as_ref().map(AsFd::as_fd));
-                report(Outcome { ticket, opened, root: foreign.clone() });
+                report(Outcome { ticket, opened, root: kept.clone() });
             }
         });
         for ticket in tickets.into_iter().filter(|_| !started) {
-            self.accept(Outcome { ticket, opened: None, root: None });
+            self.accept(Outcome { ticket, opened: None, root: Root::Gone });
         }
     }
 
@@ -210,12 +214,7 @@ impl Files {
         resolution.opened = Some((id, unchanged_since..=clock::monotonic()));
     }
 
-    fn add(
-        &mut self,
-        file: &MappedFile,
-        content: Option<Content>,
-        root: Option<Arc<OwnedFd>>,
-    ) -> FileId {
+    fn add(&mut self, file: &MappedFile, content: Option<Content>, root: Root) -> FileId {
         self.last_id += 1;
         assert!(self.last_id < FileId::LIMIT, "a billion files have been opened");
         let id = FileId(self.last_id);

@@ -2,23 +2,29 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, Weak};
 
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::lock;
+use crate::{clock, lock};
 
 /// Jobs are rare and short, so this many at once means that some are stuck.
 const MAX_RUNNING: usize = 256;
 
-/// Wakes the thread that polls it.
+/// Wakes the thread that polls it, and adds up the CPU time of that thread's jobs.
 #[derive(Clone)]
-pub struct Waker(Arc<OwnedFd>);
+pub struct Waker(Arc<OwnedFd>, Arc<AtomicU64>);
 
 impl Waker {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self(Arc::new(event), Arc::default()))
+    }
+
+    pub fn time_of_jobs(&self) -> u64 {
+        self.1.load(Ordering::Relaxed)
     }
 
     /// Poll it edge-triggered: it is never read.
@@ -81,8 +87,14 @@ impl<T: Send + 'static> Jobs<T> {
             Some(lock(&*idle.upgrade()?)).filter(|idle| idle.len() < kept)?.push(sender);
             receiver.recv().ok()
         };
-        let serve =
-            move || [task].into_iter().chain(std::iter::from_fn(next)).for_each(|task| task());
+        let (spent, mut before) = (self.waker.1.clone(), 0);
+        let serve = move || {
+            for task in [task].into_iter().chain(std::iter::from_fn(next)) {
+                task();
+                let now = clock::of_thread();
+                spent.fetch_add(now - std::mem::replace(&mut before, now), Ordering::Relaxed);
+            }
+        };
         Arc::weak_count(&self.idle) <= MAX_RUNNING
             && std::thread::Builder::new().name("inflight-open".into()).spawn(serve).is_ok()
     }

@@ -7,12 +7,14 @@ mod files;
 mod jobs;
 pub mod open;
 pub mod procfs;
+mod snapshot;
 mod tracker;
 
 pub use address_space::{AddressSpace, MappedFile, Mapping};
-pub use binary::{Binaries, Binary, Stamp};
+pub use binary::{Binaries, Binary, Root, Stamp};
 pub use files::{Files, Requester};
 pub use jobs::{Jobs, Waker};
+pub use snapshot::{Snapshot, vdso};
 pub use tracker::{Image, ImageRef, Remap, Tracker};
 
 pub fn comm_text(comm: &profiler_common::record::Comm) -> std::borrow::Cow<'_, str> {

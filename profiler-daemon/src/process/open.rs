@@ -9,11 +9,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Statx};
+use rustix::fs::{
+    self, AtFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags,
+};
 
-use super::binary::{Content, Stamp, cached_status};
+use super::binary::{Content, Root, Stamp, cached_status};
 use super::files::Requester;
-use super::procfs;
+use super::{procfs, snapshot};
 use crate::capture::sideband::Inode;
 use crate::clock;
 
@@ -25,6 +27,8 @@ const FUSE: u32 = 0x6573_5546;
 const MAX_COPY_BYTES: u64 = 1 << 30;
 /// On disk as a rule, unlike `/tmp`.
 const SCRATCH_FOLDER: &str = "/var/tmp";
+/// Or a tenth of its file system, if that is less.
+const LEFT_FREE: u64 = 1 << 30;
 
 /// The file behind one mapping.
 pub(super) struct Wanted {
@@ -44,14 +48,17 @@ pub(super) fn locate(path: impl rustix::path::Arg) -> Option<OwnedFd> {
     fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
-fn locate_in(root: BorrowedFd, path: &Path) -> Option<OwnedFd> {
+fn locate_in(root: BorrowedFd, path: &Path, flags: OFlags) -> Option<OwnedFd> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-    fs::openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve).ok()
+    fs::openat2(root, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve).ok()
 }
 
-/// An unlinked file for bytes that should be page cache and not heap.
-pub fn scratch_file() -> io::Result<File> {
-    tempfile::tempfile_in(SCRATCH_FOLDER)
+/// An unlinked file for bytes that should be page cache and not heap, if the disk has room to spare.
+pub fn scratch_file(bytes: u64) -> Option<File> {
+    let disk = fs::statvfs(SCRATCH_FOLDER).ok()?;
+    let left = (disk.f_bavail * disk.f_frsize).checked_sub(bytes)?;
+    (left >= LEFT_FREE.min(disk.f_blocks / 10 * disk.f_frsize)).then_some(())?;
+    tempfile::tempfile_in(SCRATCH_FOLDER).ok()
 }
 
 fn file_system(located: &OwnedFd) -> u32 {
@@ -75,23 +82,28 @@ pub(super) fn open_located(located: OwnedFd) -> Option<(Content, Statx)> {
     let mut content = Content { readable: file, original: None, stamp: Stamp::from(&status) };
     // Its server can stall every read and close, in workers too, so only this thread touches it.
     if file_system(&located) == FUSE {
-        let mut copy = scratch_file().ok().filter(|_| status.stx_size <= MAX_COPY_BYTES)?;
+        let mut copy =
+            scratch_file(status.stx_size).filter(|_| status.stx_size <= MAX_COPY_BYTES)?;
         io::copy(&mut File::from(content.readable).take(status.stx_size), &mut copy).ok()?;
         (content.readable, content.original) = (copy.into(), Some(located));
     }
     Some((content, status))
 }
 
-/// Opens a regular file, as a process with this root directory would. `None` is the daemon's root.
-pub fn regular_file(root: Option<BorrowedFd>, path: &Path) -> Option<OwnedFd> {
-    let own = locate("/")?;
-    let located = locate_in(root.unwrap_or(own.as_fd()), path)?;
-    open_located(located).map(|(content, _)| content.readable)
+/// Opens a regular file, as a process with this root directory would.
+pub fn regular_file(root: &Root, path: &Path) -> Option<OwnedFd> {
+    let located = match root {
+        Root::Ours => locate_in(locate("/")?.as_fd(), path, OFlags::empty()),
+        Root::Other(root) => locate_in(root.as_fd(), path, OFlags::empty()),
+        Root::Gone => None,
+    };
+    open_located(located?).map(|(content, _)| content.readable)
 }
 
-/// Opens a regular file that is still being written, for a thread that may block on it.
+/// Opens a regular file that is still being written, for a thread that may block on it. A link
+/// could lead to one that its maker may not read, so none is followed.
 pub fn growing_file(root: BorrowedFd, path: &Path) -> Option<OwnedFd> {
-    reopen(&locate_in(root, path)?).map(|(file, _)| file)
+    reopen(&locate_in(root, path, OFlags::NOFOLLOW)?).map(|(file, _)| file)
 }
 
 /// The root directory of the process or, if it has gone, of one that shares its mounts.
@@ -106,9 +118,13 @@ pub fn root_of(requester: &Requester) -> Option<OwnedFd> {
     members.find_map(|pid| locate(format!("/proc/{pid}/root")))
 }
 
+/// The same directory in another mount namespace is another root.
 pub(super) fn is_own_root(root: BorrowedFd) -> bool {
-    let identity =
-        |directory: BorrowedFd| Stamp::of(directory).map(|stamp| (stamp.device, stamp.inode));
+    let identity = |directory: BorrowedFd| {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let status = fs::statx(directory, c"", flags, StatxFlags::INO | StatxFlags::MNT_ID);
+        status.map(|it| (it.stx_mnt_id, it.stx_ino))
+    };
     locate("/").is_some_and(|own| identity(own.as_fd()) == identity(root))
 }
 
@@ -130,10 +146,13 @@ pub(super) fn mapped_file(
             ..opened
         });
     }
-    // A container that has gone may have run one of the host's files.
-    let own = locate("/")?;
-    let by_path =
-        root.into_iter().chain([own.as_fd()]).filter_map(|it| locate_in(it, &wanted.path));
+    // A container that has gone may have run one of the host's files. Only the very same will do.
+    let on_host = || {
+        let located = locate_in(locate("/")?.as_fd(), &wanted.path, OFlags::empty())?;
+        is_on_device(wanted, &cached_status(located.as_fd())?).then_some(located)
+    };
+    let in_root = root.and_then(|it| locate_in(it, &wanted.path, OFlags::empty()));
+    let by_path = in_root.into_iter().chain(std::iter::once_with(on_host).flatten());
     // Inode numbers are reused, so a file that is newer than the mapping is another file. One
     // from `/proc` has no time, but its process has just been seen holding the inode.
     by_path
@@ -142,12 +161,14 @@ pub(super) fn mapped_file(
         .map(|it| Opened { unchanged_since: it.unchanged_since.min(wanted.mapped_at), ..it })
 }
 
+fn is_on_device(wanted: &Wanted, status: &Statx) -> bool {
+    (status.stx_dev_major, status.stx_dev_minor) == (wanted.inode.major, wanted.inode.minor)
+}
+
 fn verified(wanted: &Wanted, located: OwnedFd) -> Option<Opened> {
     let status = cached_status(located.as_fd())?;
-    let same_device =
-        (status.stx_dev_major, status.stx_dev_minor) == (wanted.inode.major, wanted.inode.minor);
     let is_layered = || matches!(file_system(&located), OVERLAYFS | BTRFS);
-    if status.stx_ino != wanted.inode.number || !(same_device || is_layered()) {
+    if status.stx_ino != wanted.inode.number || !(is_on_device(wanted, &status) || is_layered()) {
         return None;
     }
     let (content, status) = open_located(located)?;
@@ -160,7 +181,7 @@ fn vdso(wanted: &Wanted) -> Option<Opened> {
     // A 32-bit process has another one.
     u32::try_from(wanted.addresses.0).err()?;
     let mut file = File::from(fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
-    file.write_all(procfs::vdso()?).ok()?;
+    file.write_all(snapshot::vdso()?).ok()?;
     let content =
         Content { stamp: Stamp::of(file.as_fd())?, readable: file.into(), original: None };
     Some(Opened { content, unchanged_since: 0 })

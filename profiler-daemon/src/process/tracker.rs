@@ -10,12 +10,12 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use itertools::Itertools;
 use profiler_common::record::Sample;
 use rustix::process::{Pid, test_kill_process};
 
 use super::jobs::{Jobs, Waker};
-use super::procfs::{self, Snapshot};
-use super::{AddressSpace, MappedFile, Mapping, open};
+use super::{AddressSpace, MappedFile, Mapping, Snapshot, open, procfs};
 use crate::capture::sideband::{Event, Mmap};
 use crate::clock::{self, SECOND};
 
@@ -28,6 +28,9 @@ const REREAD_INTERVAL: u64 = 5 * SECOND;
 const IN_FLIGHT: u64 = 20 * clock::MILLISECOND;
 /// How many processes are followed before their first sample.
 const SLEEPERS: usize = 1024;
+const MAX_DOUBTFUL: usize = 256;
+/// Mappings that take more are worth evicting.
+const HEAVY_BYTES: usize = 256 << 10;
 
 pub type ImageRef = Rc<RefCell<Image>>;
 
@@ -46,6 +49,11 @@ pub struct Image {
     pub is_partial: bool,
     /// Whether its files have been searched for a runtime in vain, and no other was mapped since.
     pub has_no_runtime: bool,
+    /// Whether it has ended only in that records were lost, and its process may go on.
+    is_cut_off: bool,
+    /// Where its process was replacing code when records were lost, and until when they were. What
+    /// lay there meanwhile cannot be told.
+    doubtful: (Vec<std::ops::Range<u64>>, u64),
     born: u64,
     loaded_at: u64,
     /// The image that had its PID before.
@@ -60,6 +68,13 @@ impl Image {
 
     pub fn age_at(&self, time: u64) -> u64 {
         time.saturating_sub(self.born)
+    }
+
+    fn doubts(&self, mmap: &Mmap) -> bool {
+        self.doubtful
+            .0
+            .iter()
+            .any(|it| it.start < mmap.start.saturating_add(mmap.len) && mmap.start < it.end)
     }
 }
 
@@ -132,12 +147,24 @@ impl Tracker {
             Event::Mmap { pid, mmap } => self.map(pid, time, &mmap),
             Event::Gap => {
                 log::debug!("side-band records were lost");
-                self.lost_track = true;
-                for pid in self.images.keys().copied().collect::<Vec<_>>() {
-                    self.succeed(pid, time, Image { is_partial: true, ..Image::default() });
-                    self.exits.insert(pid, time);
-                }
+                self.lose_track(time, |_| true);
             }
+        }
+    }
+
+    /// Has these processes start over, with what `/proc` says at their next sample.
+    fn lose_track(&mut self, time: u64, is_chosen: impl Fn(&Image) -> bool) {
+        let chosen = self.images.iter().filter(|it| is_chosen(&it.1.borrow()));
+        for (pid, old) in chosen.map(|(&pid, image)| (pid, image.clone())).collect::<Vec<_>>() {
+            let doubtful = {
+                let mut old = old.borrow_mut();
+                old.is_cut_off = !old.has_ended;
+                let ranges = old.space.reused().chain(old.doubtful.0.iter().cloned());
+                (ranges.unique().take(MAX_DOUBTFUL).collect(), clock::monotonic())
+            };
+            self.succeed(pid, time, Image { is_partial: true, doubtful, ..Image::default() });
+            self.exits.insert(pid, time);
+            self.lost_track = true;
         }
     }
 
@@ -160,6 +187,9 @@ impl Tracker {
         let Some(mapping) = self.mapping(mmap, time) else { return };
         let image = self.latest(pid).clone();
         let image = &mut *image.borrow_mut();
+        if time < image.doubtful.1 && image.doubts(mmap) {
+            return;
+        }
         if image.executable.is_none() && !image.is_partial {
             image.executable.clone_from(&mapping.file);
         }
@@ -239,7 +269,8 @@ impl Tracker {
         self.last_ticket += 1;
         // A child that has gone had its parent's mappings.
         let (ticket, tasks) = (self.last_ticket, [sample.tid, sample.pid, state.parent]);
-        let tasks = tasks.into_iter().skip(if state.has_ended { 2 } else { 0 });
+        let tasks =
+            tasks.into_iter().skip(if state.has_ended && !state.is_cut_off { 2 } else { 0 });
         state.loaded_at = now;
         state.is_loading = self.jobs.start(move |report| {
             let read = |task| Snapshot::read(task, process_stack).map(|it| (task, it));
@@ -283,7 +314,8 @@ impl Tracker {
                 let offset = below.offset + (mmap.start - below.start);
                 mmap = Mmap { start: mmap.start, len: mmap.len, offset, ..*below };
             }
-            let Some(mapping) = self.mapping(&mmap, 0) else { continue };
+            let time = if image.doubts(&mmap) { snapshot.time } else { 0 };
+            let Some(mapping) = self.mapping(&mmap, time) else { continue };
             if mmap.path == snapshot.executable {
                 image.executable.clone_from(&mapping.file);
             }
@@ -354,6 +386,11 @@ impl Tracker {
         self.images.retain(is_kept);
         self.crowd = self.images.len().saturating_sub(self.exits.len()) + SLEEPERS / 4;
         last.map(|it| it + 1)
+    }
+
+    /// Forgets the mappings of the processes that have very many.
+    pub fn evict(&mut self, now: u64) {
+        self.lose_track(now, |it| it.space.bytes() > HEAVY_BYTES);
     }
 
     /// Forgets the files that no process maps.

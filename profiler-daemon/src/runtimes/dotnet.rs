@@ -13,7 +13,7 @@ pub(super) const KIND: Kind = Kind {
     open,
 };
 
-const DIALECT: Dialect = Dialect {
+pub(super) const DIALECT: Dialect = Dialect {
     no_map: "it needs DOTNET_PerfMapEnabled=1",
     is_dotnet: true,
     is_function: |entry| entry.contains("::"),

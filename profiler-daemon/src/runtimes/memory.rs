@@ -9,17 +9,20 @@ use foldhash::HashMap;
 const LINE_BYTES: usize = 1024;
 const MAX_LINES: usize = 512;
 const MAX_TEXT_BYTES: usize = 1024;
+/// About a second of them. Structures that lead round in circles get no further.
+const MAX_READS: u32 = 1 << 20;
 
 /// It remembers what it has read, so it is made anew for each batch of samples.
 pub struct Memory {
     pid: u32,
     lines: HashMap<u64, Option<Box<[u8; LINE_BYTES]>>>,
+    reads_left: u32,
     pub is_denied: bool,
 }
 
 impl Memory {
     pub fn of(pid: u32) -> Self {
-        Self { pid, lines: HashMap::default(), is_denied: false }
+        Self { pid, lines: HashMap::default(), reads_left: MAX_READS, is_denied: false }
     }
 
     pub fn forget(&mut self) {
@@ -27,6 +30,11 @@ impl Memory {
     }
 
     pub fn read_once(&mut self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        self.reads_left = self.reads_left.checked_sub(1)?;
+        #[cfg(test)]
+        if self.pid == super::fuzzing::MADE_UP_PID {
+            return super::fuzzing::read(address, buffer);
+        }
         let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         let remote = libc::iovec { iov_base: address as _, iov_len: buffer.len() };
         // SAFETY: the local vector is the buffer, and the kernel checks the remote one.

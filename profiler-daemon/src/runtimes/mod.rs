@@ -3,6 +3,8 @@
 
 mod attached;
 mod dotnet;
+#[cfg(test)]
+mod fuzzing;
 mod hotspot;
 mod job;
 mod memory;

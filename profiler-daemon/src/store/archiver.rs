@@ -28,7 +28,7 @@ pub struct Keeping {
 }
 
 pub struct Archiver {
-    namer: Namer,
+    pub namer: Namer,
     pub recorder: Recorder,
     pub keeping: Keeping,
     users: HashMap<u32, String>,
@@ -114,7 +114,10 @@ impl Archiver {
                     .map(|it| Mark { times: on_wall(it.times.start)..on_wall(it.times.end), ..it }),
             );
         }
-        self.recorder.history().state().totals.runtimes = runtimes;
+        let mut state = self.recorder.history().state();
+        state.totals.runtimes = runtimes;
+        state.totals.files_without_lines = self.namer.files_without_lines();
+        drop(state);
         self.recorder.commit(&books, map_bytes);
     }
 

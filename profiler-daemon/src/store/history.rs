@@ -56,6 +56,8 @@ pub struct Totals {
     pub map_bytes: u64,
     pub disk_bytes: u64,
     pub runtimes: Vec<Report>,
+    /// Those whose DWARF takes too much memory or time.
+    pub files_without_lines: usize,
     /// Why the last window could not be written.
     pub(super) write_failure: Option<String>,
 }

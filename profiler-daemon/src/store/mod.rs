@@ -5,6 +5,8 @@ mod bytes;
 mod code;
 mod directory;
 mod file;
+#[cfg(test)]
+mod fuzzing;
 mod history;
 mod keeper;
 mod markers;

@@ -13,6 +13,7 @@ use super::keeper::Keeper;
 use super::{Entry, History, Retention, Segment, Storage, Window, code, series};
 use crate::aggregate::Books;
 use crate::clock::{SECOND, STEP};
+use crate::memory_limit;
 use crate::profile::{DictionaryBuilder, Memo, ROOT, Texts};
 
 /// These bound what a query loads at once.
@@ -50,7 +51,7 @@ pub struct Pace {
 
 /// Some minutes of samples.
 fn remembered(frequency: u32, cpus: usize) -> usize {
-    (300 * frequency as usize * cpus).clamp(11_000, 800_000)
+    (300 * frequency as usize * cpus).min(memory_limit::share(512)).clamp(11_000, 800_000)
 }
 
 pub struct Recorder {
@@ -105,6 +106,11 @@ impl Recorder {
         self.is_handed_over = true;
     }
 
+    /// For the next windows of the same sampler. A segment has one rate, so they get a new one.
+    pub fn set_frequency(&mut self, frequency: u32) {
+        (self.period, self.is_handed_over) = (SECOND / u64::from(frequency), true);
+    }
+
     pub fn history(&self) -> &Arc<History> {
         &self.history
     }
@@ -125,9 +131,10 @@ impl Recorder {
         if !follows {
             self.steady_since = times.start;
         }
-        let is_large = open.stacks.last_frame() > self.max_frames
+        let is_large = open.stacks.last_frame()
+            > self.max_frames.min(memory_limit::share(128) as u32)
             || open.series_before > MAX_SERIES
-            || open.name_bytes > MAX_NAME_BYTES;
+            || open.name_bytes > MAX_NAME_BYTES.min(memory_limit::share(8));
         let is_over = |keeper: &mut Keeper| {
             let span = keeper.retention.segment_span();
             open.times.start / span != times.start / span || keeper.has_had_enough(open.id)

@@ -1,15 +1,15 @@
 //! Finding the separate debug information of a binary.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use super::names::Description;
-use crate::process::{Binary, open};
+use crate::process::{Binary, Root, open};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// After this, a file system counts as stalled.
@@ -23,7 +23,7 @@ pub struct DebugSources {
 }
 
 /// A path in a container's root, or in the host's.
-type Candidate = (Option<Arc<OwnedFd>>, PathBuf);
+type Candidate = (Root, PathBuf);
 
 /// The local files that may hold its debug information, best first.
 pub fn local(binary: &Binary, description: &Description) -> Vec<OwnedFd> {
@@ -32,8 +32,8 @@ pub fn local(binary: &Binary, description: &Description) -> Vec<OwnedFd> {
     if let Some((first, rest)) = build_id(description).and_then(|id| id.split_at_checked(2)) {
         paths.push(Path::new(DEBUG_ROOT).join(format!(".build-id/{first}/{rest}.debug")));
     }
-    let on_host = paths.iter().filter(|_| binary.root.is_some()).map(|path| (None, path.clone()));
-    let on_host: Vec<Candidate> = on_host.collect();
+    let on_host = paths.iter().filter(|_| !matches!(binary.root, Root::Ours));
+    let on_host: Vec<Candidate> = on_host.map(|path| (Root::Ours, path.clone())).collect();
     if let Some(link) = description.debug_link.as_deref().filter(|link| !link.contains(&b'/'))
         && let Some(folder) = binary.path.parent()
     {
@@ -64,7 +64,7 @@ fn open_all(candidates: Vec<Candidate>) -> Vec<OwnedFd> {
     let (sender, opened) = mpsc::channel();
     let open = move || {
         for (root, path) in candidates {
-            if let Some(file) = open::regular_file(root.as_ref().map(AsFd::as_fd), &path) {
+            if let Some(file) = open::regular_file(&root, &path) {
                 let _ = sender.send(file);
             }
         }
@@ -85,6 +85,6 @@ impl DebugSources {
             .inspect_err(|error| log::warn!("cannot run debuginfod-find: {error}"))
             .ok()
             .filter(|output| output.status.success())?;
-        open::regular_file(None, Path::new(OsStr::from_bytes(found.stdout.trim_ascii_end())))
+        open::regular_file(&Root::Ours, Path::new(OsStr::from_bytes(found.stdout.trim_ascii_end())))
     }
 }

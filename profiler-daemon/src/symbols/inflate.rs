@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 
-use object::elf::{self, SectionHeader64};
+use object::elf::SectionHeader64;
 use object::read::elf::{CompressionHeader, FileHeader, SectionHeader};
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
 
@@ -27,10 +27,21 @@ const NEEDED: [&str; 11] = [
     ".debug_str_offsets",
 ];
 const MAX_BYTES: u64 = 2 << 30;
+/// Real DWARF shrinks to a third or a tenth.
+const MAX_RATIO: u64 = 100;
 
-pub fn is_compressed(elf: &Elf) -> bool {
-    elf.section(".debug_info")
-        .is_some_and(|it| it.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0)
+/// What [`write`] would write, if the DWARF is compressed.
+pub fn inflated_bytes(elf: &Elf) -> Option<u64> {
+    let lengths = NEEDED.into_iter().filter_map(|name| elf.section(name)).map(|section| {
+        let compression = section.compression(LE, elf.data()).ok().flatten();
+        (compression.map_or(section.sh_size(LE), |it| it.0.ch_size(LE)), compression.is_some())
+    });
+    let (bytes, is_compressed) = lengths.reduce(|a, b| (a.0.saturating_add(b.0), a.1 || b.1))?;
+    is_compressed.then_some(bytes)
+}
+
+pub fn is_bomb(elf: &Elf, inflated_bytes: u64) -> bool {
+    inflated_bytes > MAX_BYTES.min(MAX_RATIO * elf.data().len() as u64)
 }
 
 /// Writes an ELF file that has only those sections.

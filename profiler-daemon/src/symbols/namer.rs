@@ -11,6 +11,7 @@ use super::debug_files::{self, DebugSources};
 use super::names::{Answer, Description, Named, Names, Question};
 use crate::capture::{KernelNames, KernelSymbol};
 use crate::clock::SECOND;
+use crate::memory_limit;
 use crate::process::{Binaries, Binary, open};
 use crate::profile::{DictionaryBuilder, Line, Location, LocationKind, Memo, StringId};
 use crate::worker::{Client, Failure};
@@ -43,9 +44,12 @@ pub struct Namer {
     pub hides_tracing: bool,
     /// Whether to do without DWARF that would first have to be inflated, as distributions' is.
     pub is_hurried: bool,
+    skips_lines: bool,
+    /// How many more bytes of names and lines the current window may bring in full.
+    room: usize,
     /// The IDs of the files that the worker has been introduced to.
     build_ids: HashMap<FileId, String>,
-    /// Files on which a worker has failed: once, so they go without DWARF, or twice.
+    /// Files that have brought a worker down: once, so they go without DWARF, or twice.
     without_dwarf: HashSet<FileId>,
     unreadable: HashSet<FileId>,
     /// By frame, indexes into the current dictionary.
@@ -60,6 +64,8 @@ impl Namer {
             sources,
             hides_tracing: false,
             is_hurried: false,
+            skips_lines: false,
+            room: 0,
             build_ids: HashMap::default(),
             without_dwarf: HashSet::default(),
             unreadable: HashSet::default(),
@@ -70,6 +76,21 @@ impl Namer {
     /// Forgets its locations if they are more than this. Zero starts over, for a new dictionary.
     pub fn remember_at_most(&mut self, locations: usize) {
         self.locations.keep_within(locations);
+    }
+
+    /// Starts over, with a new worker and no locations.
+    pub fn evict(&mut self, skips_lines: bool) {
+        self.worker.evict();
+        (self.locations, self.skips_lines) = (Memo::default(), skips_lines);
+    }
+
+    pub fn worker_time(&self) -> u64 {
+        self.worker.cpu_time()
+    }
+
+    /// How many files have DWARF that a worker could not get through.
+    pub fn files_without_lines(&self) -> usize {
+        self.without_dwarf.len()
     }
 
     /// Lets go of every file that is no longer among `binaries`.
@@ -109,6 +130,7 @@ impl Namer {
         new.sort_unstable();
 
         let mut movable = Vec::new();
+        self.room = memory_limit::share(8);
         for group in new.chunk_by(|a, b| a.0 >> 32 == b.0 >> 32) {
             match group[0].place() {
                 Place::File(file, _) => {
@@ -221,15 +243,20 @@ impl Namer {
         while binary.content.is_some() && !self.unreadable.contains(&binary.id) {
             let introduced =
                 if self.worker.has_file(binary.id) { Ok(()) } else { self.introduce(binary) };
-            match introduced
-                .and_then(|()| self.worker.call(binary, Question::Name(offsets.to_vec()), &[]))
-            {
-                Ok(Some(Answer::Named(named))) => return Some(named),
+            match introduced.and_then(|()| {
+                self.worker.call(binary, Question::Name(offsets.to_vec(), self.room), &[])
+            }) {
+                Ok(Some(Answer::Named(named))) => {
+                    let bytes = named.strings.iter().map(String::len).sum::<usize>();
+                    self.room = self.room.saturating_sub(bytes + size_of_val(&*named.lines));
+                    return Some(named);
+                }
                 Ok(_) => return None,
+                Err(Failure { is_to_blame: false, .. }) => {}
                 // The worker may have run out of memory on DWARF, where symbols alone would do.
-                Err(Failure(file))
+                Err(Failure { file, .. })
                     if self.build_ids.contains_key(&file) && self.without_dwarf.insert(file) => {}
-                Err(Failure(file)) => {
+                Err(Failure { file, .. }) => {
                     log::warn!("gave up reading the symbols of {:?}", binary.path);
                     self.unreadable.insert(file);
                 }
@@ -263,7 +290,13 @@ impl Namer {
         {
             description = tell(Question::UseDebugFile, &[file.as_fd()])?;
         }
-        if self.without_dwarf.contains(&binary.id) || self.is_hurried && description.is_compressed {
+        if description.is_bomb {
+            self.without_dwarf.insert(binary.id);
+        }
+        if self.skips_lines
+            || self.without_dwarf.contains(&binary.id)
+            || self.is_hurried && description.inflated_bytes.is_some()
+        {
             return tell(Question::SkipDwarf, &[]).map(drop);
         }
         if description.has_debug_info
@@ -271,9 +304,7 @@ impl Namer {
         {
             tell(Question::UsePackage, &[package.as_fd()])?;
         }
-        if description.is_compressed
-            && let Ok(scratch) = open::scratch_file()
-        {
+        if let Some(scratch) = description.inflated_bytes.and_then(open::scratch_file) {
             tell(Question::Inflate, &[scratch.as_fd()])?;
         }
         Ok(())

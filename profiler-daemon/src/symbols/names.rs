@@ -16,11 +16,11 @@ use crate::profile::Strings;
 use crate::unwind::tables::cfi::Cfi;
 use crate::unwind::tables::go::GoTable;
 use crate::worker::assembly::Assembly;
-use crate::worker::elf::{Elf, ElfAddress};
+use crate::worker::elf::{Elf, ElfAddress, MAX_NAME_BYTES};
 use crate::worker::{self, Service};
 
-/// Longer names are cut.
-const MAX_NAME_BYTES: usize = 16 << 10;
+/// Names are cut to this once an answer has used up its room.
+const SHORT_NAME_BYTES: usize = 128;
 const MAX_UNDESCRIBED_FUNCTION: u64 = 64;
 /// A file with no build ID is hashed by its size and this much of each end.
 const HASHED_BYTES: usize = 1 << 20;
@@ -36,8 +36,9 @@ pub enum Question {
     Inflate,
     /// Go by symbols alone.
     SkipDwarf,
-    /// Ascending file offsets.
-    Name(Vec<u32>),
+    /// Ascending file offsets, and the bytes after which names are cut short and inlined calls
+    /// left out. A small file can give each of its bytes a giant name.
+    Name(Vec<u32>, usize),
     Find(Sought),
 }
 
@@ -56,7 +57,10 @@ pub struct Description {
     pub debug_link: Option<Vec<u8>>,
     /// In the file itself, or in a debug file that has been taken.
     pub has_debug_info: bool,
-    pub is_compressed: bool,
+    /// If its DWARF is compressed.
+    pub inflated_bytes: Option<u64>,
+    /// Whether that is more than any real DWARF inflates to.
+    pub is_bomb: bool,
 }
 
 /// For each offset, a count of lines in `counts`, and that many `lines`.
@@ -103,7 +107,9 @@ impl Service for Names {
 
     fn answer(&mut self, question: Question, mut attached: Vec<OwnedFd>) -> Answer {
         match (question, attached.pop()) {
-            (Question::Name(offsets), _) => return Answer::Named(self.name_all(&offsets)),
+            (Question::Name(offsets, room), _) => {
+                return Answer::Named(self.name_all(&offsets, room));
+            }
             (Question::Find(sought), _) => {
                 return Answer::Sites(sites::find(&self.elf, self.symbol_file(), &sought));
             }
@@ -162,17 +168,19 @@ impl Names {
                 .for_each(|it| hasher.update(it));
             hex(&hasher.digest128().to_be_bytes())
         };
+        // Go's own table says all that its DWARF would.
+        let inflated_bytes = inflate::inflated_bytes(self.richest()).filter(|_| self.go.is_none());
         Description {
             id: self.elf.build_id().map_or_else(hash, hex),
             has_build_id: self.elf.build_id().is_some(),
             debug_link: self.debug_link().map(|(name, _)| name),
             has_debug_info: self.debug.is_some() || self.elf.section(".debug_info").is_some(),
-            // Go's own table says all that its DWARF would.
-            is_compressed: self.go.is_none() && inflate::is_compressed(self.richest()),
+            inflated_bytes,
+            is_bomb: inflated_bytes.is_some_and(|it| inflate::is_bomb(self.richest(), it)),
         }
     }
 
-    fn name_all(&mut self, offsets: &[u32]) -> Named {
+    fn name_all(&mut self, offsets: &[u32], room: usize) -> Named {
         let (symbols, mut dwarf) = self.tables.take().unwrap_or_else(|| {
             let has = |name| self.richest().section(name).is_some();
             let is_useful = self.go.is_none() && (has(".debug_info") || has(".gnu_debugdata"));
@@ -184,6 +192,7 @@ impl Names {
         let mut out = Output::default();
         for &offset in offsets {
             let before = out.named.lines.len();
+            out.is_full = out.strings.bytes() + size_of_val(&*out.named.lines) > room;
             match self.elf.address_of(FileOffset(offset)) {
                 Some(address) => self.name(address, (&symbols, dwarf.as_mut()), &mut out),
                 None => {
@@ -193,7 +202,9 @@ impl Names {
                     out.push(name.unwrap_or_else(|| format!("+{start:#x}")).as_bytes(), b"", 0);
                 }
             }
-            out.named.lines.truncate(before + usize::from(u16::MAX));
+            // The outermost are kept.
+            let kept = if out.is_full { 1 } else { u16::MAX.into() };
+            out.named.lines.drain(before..out.named.lines.len().saturating_sub(kept).max(before));
             out.named.counts.push((out.named.lines.len() - before) as u16);
         }
         self.tables = Some((symbols, dwarf));
@@ -274,12 +285,14 @@ impl Names {
 struct Output {
     named: Named,
     strings: Strings,
+    is_full: bool,
 }
 
 impl Output {
     fn push(&mut self, function: &[u8], file: &[u8], line: u32) {
+        let longest = if self.is_full { SHORT_NAME_BYTES } else { MAX_NAME_BYTES };
         let mut intern = |text: &[u8]| {
-            self.strings.intern(&String::from_utf8_lossy(&text[..text.len().min(MAX_NAME_BYTES)])).0
+            self.strings.intern(&String::from_utf8_lossy(&text[..text.len().min(longest)])).0
         };
         self.named.lines.push([intern(function), intern(file), line]);
     }

@@ -1,13 +1,12 @@
 //! An ELF symbol table, indexed by address. This runs in a worker.
 
-use std::ffi::CStr;
 use std::ops::Range;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader32};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
-use crate::worker::elf::{Elf, ElfAddress, Header};
+use crate::worker::elf::{Elf, ElfAddress, Header, name_at};
 
 /// How many aliases and labels a search goes past.
 const NEIGHBOURS: usize = 24;
@@ -79,11 +78,10 @@ impl SymbolTable {
         let table = &elf.data()[self.symbols.clone()];
         let read = if self.is_64_bit { fields::<elf::Sym64<LE>> } else { fields::<elf::Sym32<LE>> };
         let (name, address, size, binding) = read(table, index)?;
-        let name = CStr::from_bytes_until_nul(elf.data()[self.names.clone()].get(name as usize..)?)
-            .ok()?;
+        let name = name_at(&elf.data()[self.names.clone()], name as usize)?;
         // A version follows an at sign.
-        let name =
-            name.to_bytes().split(|&byte| byte == b'@').next().filter(|it| !it.is_empty())?;
+        let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
+        (!name.is_empty()).then_some(())?;
         Some(Symbol { name, address, size, binding })
     }
 

@@ -6,8 +6,8 @@ use profiler_common::record::Ending;
 use profiler_common::step::{Cursor, Stack};
 use serde::{Deserialize, Serialize};
 
-/// Expressions come from untrusted files.
-const MAX_OPERATIONS: u32 = 200;
+/// Expressions come from untrusted files. The longest that linkers write has a dozen.
+const MAX_OPERATIONS: u32 = 32;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Operand {
@@ -67,6 +67,7 @@ impl FullRule {
         let mut caller = *known;
         caller.0[usize::from(DWARF_SP)] = Some(base);
         for (register, recovery) in &self.registers {
+            let Some(slot) = caller.0.get_mut(usize::from(*register)) else { continue };
             let value = match recovery {
                 Recovery::Unknown => Err(Ending::UNSUPPORTED_RULE),
                 Recovery::Is(operand) => evaluate(operand, Some(base), known, stack),
@@ -76,9 +77,7 @@ impl FullRule {
             if *register == DWARF_RETURN_ADDRESS {
                 value?;
             }
-            if let Some(slot) = caller.0.get_mut(usize::from(*register)) {
-                *slot = value.ok();
-            }
+            *slot = value.ok();
         }
         Ok(caller)
     }

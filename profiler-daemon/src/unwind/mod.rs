@@ -2,6 +2,8 @@
 
 mod cache;
 mod full_rule;
+#[cfg(test)]
+mod fuzzing;
 mod installed;
 mod rules;
 mod stack_copy;

@@ -167,10 +167,12 @@ impl Rules {
                 Ok(None) => return any,
                 Ok(Some((file, Some(answer)))) => self.accept(file, answer),
                 Ok(Some((file, None))) => self.give_up(file),
-                Err(Failure(file)) => {
-                    let path = binaries.get(&file).map_or(Path::new(""), |binary| &binary.path);
-                    log::warn!("gave up reading the unwind tables of {path:?}");
-                    self.give_up(file);
+                Err(Failure { file, is_to_blame }) => {
+                    if is_to_blame {
+                        let path = binaries.get(&file).map_or(Path::new(""), |it| &it.path);
+                        log::warn!("gave up reading the unwind tables of {path:?}");
+                        self.give_up(file);
+                    }
                     self.queued = self.wanted.iter().copied().collect();
                 }
             }
@@ -215,6 +217,14 @@ impl Rules {
                     .insert(frame(rule.as_ref().map_or(offset, |it| it.offsets.start)), rule);
             }
         }
+    }
+
+    pub fn worker_time(&self) -> u64 {
+        self.worker.cpu_time()
+    }
+
+    pub fn evict(&mut self) {
+        self.worker.evict();
     }
 
     /// When the worker's next answer is overdue.

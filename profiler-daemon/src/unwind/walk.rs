@@ -49,6 +49,9 @@ macro_rules! found {
     };
 }
 
+/// How many frames the last replay went over, and the registers there. The next goes on from that.
+type Replayed = Option<Box<(usize, Known)>>;
+
 #[derive(Clone)]
 pub struct Walk {
     pub miss: Miss,
@@ -59,9 +62,9 @@ pub struct Walk {
 
 impl Walk {
     pub fn advance(&mut self, source: &mut impl Source, stack: &mut StackCopy) -> Progress {
-        let mut range = Range { start: 0, len: 0, bias: 0 };
+        let (mut range, mut replayed) = (Range { start: 0, len: 0, bias: 0 }, None);
         loop {
-            match self.step(source, stack, &mut range) {
+            match self.step(source, stack, &mut range, &mut replayed) {
                 Ok(()) => {}
                 Err(Progress::Done(ending)) => return Progress::Done(stack.explain(ending)),
                 Err(progress) => return progress,
@@ -75,6 +78,7 @@ impl Walk {
         source: &mut impl Source,
         stack: &mut StackCopy,
         range: &mut Range,
+        replayed: &mut Replayed,
     ) -> Result<(), Progress> {
         // Notes come before a stack's native frames only where those need their addresses.
         let words = &self.frames[self.kernel_frames..];
@@ -103,7 +107,7 @@ impl Walk {
             _ => Rule::of(Kind::UNDESCRIBED),
         };
         let outcome = match rule.kind() {
-            Kind::COMPLEX => self.step_by_full_rule(frame, source, stack),
+            Kind::COMPLEX => self.step_by_full_rule(frame, source, stack, replayed),
             _ => self.miss.cursor.step(rule, stack).map_err(Progress::Done),
         };
         if !matches!(outcome, Err(Progress::Waiting)) {
@@ -118,11 +122,13 @@ impl Walk {
         frame: Frame,
         source: &mut impl Source,
         stack: &mut StackCopy,
+        replayed: &mut Replayed,
     ) -> Result<(), Progress> {
         let followed = Known::of_cursor(&self.miss.cursor);
         let caller = match found!(source.full_rule(frame)).apply(&followed, stack) {
             Err(Ending::UNSUPPORTED_RULE) => {
-                let known = self.replay(source, stack)?;
+                let known = self.replay(source, stack, replayed.as_deref())?;
+                *replayed = Some(Box::new((self.frames.len(), known)));
                 found!(source.full_rule(frame)).apply(&known, stack)
             }
             caller => caller,
@@ -140,15 +146,20 @@ impl Walk {
     }
 
     /// Recovers every register of the current frame, by going over the frames below it again.
-    fn replay(&self, source: &mut impl Source, stack: &mut StackCopy) -> Result<Known, Progress> {
-        let below =
-            self.frames[self.kernel_frames..].iter().filter(|it| it.place() != Place::Runtime);
+    fn replay(
+        &self,
+        source: &mut impl Source,
+        stack: &mut StackCopy,
+        last: Option<&(usize, Known)>,
+    ) -> Result<Known, Progress> {
+        let (start, mut known) =
+            last.copied().unwrap_or((self.kernel_frames, Known::all(&self.miss.registers)));
+        let below = self.frames[start..].iter().filter(|it| it.place() != Place::Runtime);
         // Ask for all of their rules at once.
         let pending = below.clone().filter(|&&it| matches!(source.full_rule(it), Lookup::Pending));
         if pending.count() != 0 {
             return Err(Progress::Waiting);
         }
-        let mut known = Known::all(&self.miss.registers);
         for &frame in below {
             known = found!(source.full_rule(frame)).apply(&known, stack).map_err(Progress::Done)?;
         }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -14,13 +14,16 @@ use foldhash::HashSet;
 use profiler_common::frame::FileId;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::net::{RecvFlags, recv};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::Service;
+use super::blame::{Blame, Fate};
 use super::protocol::{self, LENGTH_BYTES, Request};
-use crate::clock;
 use crate::process::Binary;
+use crate::{clock, memory_limit};
 
 const MAX_ANSWER_BYTES: usize = 64 << 20;
+const LEAST_HEAP_BYTES: usize = 16 << 20;
 const READ_BYTES: usize = 32 << 10;
 /// A worker that has had no question for this long is stopped, which frees all that it holds.
 const IDLE: u64 = 300 * clock::SECOND;
@@ -34,7 +37,11 @@ pub fn running() -> MutexGuard<'static, Vec<u32>> {
 /// The worker crashed, ran out of memory or missed its deadline on a question about this file.
 /// The later questions are lost with it.
 #[derive(Debug)]
-pub struct Failure(pub FileId);
+pub struct Failure {
+    pub file: FileId,
+    /// If not, it is worth asking again.
+    pub is_to_blame: bool,
+}
 
 /// A file, and the answer about it, which is `None` if the file cannot be read.
 type Reply<S> = (FileId, Option<<S as Service>::Answer>);
@@ -48,6 +55,9 @@ pub struct Client<S: Service> {
     asked: VecDeque<FileId>,
     /// When the worker last answered, or got work after having none.
     last_activity: u64,
+    blame: Blame,
+    /// The CPU time of the workers before this one.
+    spent: u64,
     service: std::marker::PhantomData<fn() -> S>,
 }
 
@@ -62,7 +72,34 @@ impl<S: Service> Client<S> {
     /// `program` is the `inflight` binary. `poller`, if any, becomes readable with an answer.
     pub fn new(program: PathBuf, deadline: u64, poller: Option<Arc<OwnedFd>>) -> Self {
         let (asked, service) = (VecDeque::new(), std::marker::PhantomData);
-        Self { program, deadline, poller, process: None, asked, last_activity: 0, service }
+        Self {
+            program,
+            deadline,
+            poller,
+            process: None,
+            asked,
+            last_activity: 0,
+            blame: Blame::default(),
+            spent: 0,
+            service,
+        }
+    }
+
+    pub fn cpu_time(&self) -> u64 {
+        let child = self.process.as_ref().and_then(|it| it.child.as_ref());
+        self.spent + child.map_or(0, |it| clock::of_process(it.id()))
+    }
+
+    /// Frees all that the worker holds, unless it owes an answer.
+    pub fn evict(&mut self) {
+        if self.asked.is_empty() {
+            self.end_process();
+        }
+    }
+
+    fn end_process(&mut self) -> Option<ExitStatus> {
+        self.spent = self.cpu_time();
+        self.process.take()?.end()
     }
 
     pub fn unanswered(&self) -> usize {
@@ -84,7 +121,7 @@ impl<S: Service> Client<S> {
         if self.asked.is_empty() {
             self.last_activity = clock::monotonic();
             if self.process.as_mut().is_some_and(Process::has_died) {
-                self.process = None;
+                self.end_process();
             }
         }
         let is_first = self.asked.is_empty();
@@ -106,8 +143,8 @@ impl<S: Service> Client<S> {
 
     /// Has the worker close these files. Stops it if it has long been idle.
     pub fn forget(&mut self, is_released: impl Fn(FileId) -> bool) {
-        if self.asked.is_empty() && clock::monotonic() - self.last_activity > IDLE {
-            self.process = None;
+        if clock::monotonic() - self.last_activity > IDLE {
+            self.evict();
         }
         let Some(process) = &mut self.process else { return };
         let forget: Vec<u32> =
@@ -125,15 +162,11 @@ impl<S: Service> Client<S> {
         let Some(&file) = self.asked.front() else {
             // A worker that dies while idle would keep its poller awake.
             if self.process.as_mut().is_some_and(Process::has_died) {
-                self.process = None;
+                self.end_process();
             }
             return Ok(None);
         };
-        let message = self
-            .process
-            .as_mut()
-            .ok_or(io::ErrorKind::NotFound.into())
-            .and_then(Process::take_message);
+        let message = self.process.as_mut().map_or(Ok(None), Process::take_message);
         let now = clock::monotonic();
         match message {
             Ok(Some(answer)) => {
@@ -142,10 +175,16 @@ impl<S: Service> Client<S> {
                 Ok(Some((file, answer)))
             }
             Ok(None) if now < self.last_activity + self.deadline => Ok(None),
-            _ => {
-                self.process = None;
+            failed => {
+                let was_stopped = self.process.as_ref().is_none_or(Process::is_stopped);
+                let signal = self.end_process().and_then(|it| it.signal());
+                let fate = match failed {
+                    Ok(_) if !was_stopped => Fate::TooSlow,
+                    Err(_) if signal != Some(libc::SIGKILL) => Fate::Crashed,
+                    _ => Fate::Disturbed,
+                };
                 self.asked.clear();
-                Err(Failure(file))
+                Err(Failure { file, is_to_blame: self.blame.falls_on(file, fate) })
             }
         }
     }
@@ -159,11 +198,11 @@ impl<S: Service> Client<S> {
     ) -> Result<Option<S::Answer>, Failure> {
         self.ask(binary, question, attached);
         loop {
-            if let (Some(process), Some(due)) = (&self.process, self.due()) {
+            if let Some(due) = self.due() {
                 let left = Duration::from_nanos(due.saturating_sub(clock::monotonic()));
-                let mut socket = [PollFd::new(&process.socket, PollFlags::IN)];
+                let socket = self.process.as_ref().map(|it| PollFd::new(&it.socket, PollFlags::IN));
                 // An interrupted wait only comes round again.
-                let _ = poll(&mut socket, Timespec::try_from(left).ok().as_ref());
+                let _ = poll({ socket }.as_mut_slice(), Timespec::try_from(left).ok().as_ref());
             }
             if let Some((_, answer)) = self.try_answer()? {
                 return Ok(answer);
@@ -183,7 +222,7 @@ impl Process {
         // In a group of its own, so that Ctrl-C leaves it to finish the profile.
         let child = Command::new(program)
             .arg0("inflight")
-            .args(["worker", service])
+            .args(["worker", service, &memory_limit::share(2).max(LEAST_HEAP_BYTES).to_string()])
             .env_clear()
             .current_dir("/")
             .process_group(0)
@@ -234,11 +273,15 @@ impl Process {
             }
         }
     }
-}
 
-impl Drop for Process {
-    fn drop(&mut self) {
-        let Some(mut child) = self.child.take() else { return };
+    fn is_stopped(&self) -> bool {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+        let stop = |child| waitid(WaitId::Pid(Pid::from_child(child)), options).ok()?;
+        self.child.as_ref().and_then(stop).is_some()
+    }
+
+    fn end(&mut self) -> Option<ExitStatus> {
+        let mut child = self.child.take()?;
         running().retain(|&pid| pid != child.id());
         // Without CAP_KILL this fails, and the worker leaves when it finds its socket closed.
         let _ = child.kill();
@@ -246,6 +289,12 @@ impl Drop for Process {
         // One that is stuck in a file system may never die, so wait for it only briefly here.
         let (done, reaped) = std::sync::mpsc::channel();
         let _ = std::thread::Builder::new().spawn(move || done.send(child.wait()));
-        let _ = reaped.recv_timeout(Duration::from_millis(50));
+        reaped.recv_timeout(Duration::from_millis(50)).ok()?.ok()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.end();
     }
 }

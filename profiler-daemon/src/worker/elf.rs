@@ -14,6 +14,16 @@ use profiler_common::frame::FileOffset;
 
 pub type Header = FileHeader64<LE>;
 
+/// Longer names are cut.
+pub const MAX_NAME_BYTES: usize = 16 << 10;
+
+/// The name that starts at a position, and ends before a zero byte.
+pub fn name_at(data: &[u8], position: usize) -> Option<&[u8]> {
+    let rest = data.get(position..)?;
+    let rest = &rest[..rest.len().min(MAX_NAME_BYTES)];
+    Some(&rest[..memchr::memchr(0, rest).unwrap_or(rest.len())])
+}
+
 /// An address as the file's own tables give it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ElfAddress(pub u64);

@@ -4,6 +4,7 @@
 //! that never finishes reading. A worker gets only descriptors, so such a file costs a restart.
 
 pub mod assembly;
+mod blame;
 mod client;
 pub mod elf;
 mod protocol;

@@ -11,8 +11,6 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition};
 use seccompiler::{SeccompFilter, SeccompRule};
 
-/// Of heap. Mapped files do not count.
-const MEMORY_CAP: u64 = 1 << 30;
 const NOBODY: u32 = 65534;
 const HANDED: &str = "/handed/";
 
@@ -52,11 +50,14 @@ fn descriptor_at(path: &CStr) -> Option<c_int> {
     package.strip_suffix(".dwp").unwrap_or(file).parse().ok()
 }
 
-pub fn enter() -> Result<()> {
+/// Mapped files do not count as heap.
+pub fn enter(heap_bytes: u64) -> Result<()> {
     process::setrlimit(
         Resource::Data,
-        Rlimit { current: Some(MEMORY_CAP), maximum: Some(MEMORY_CAP) },
+        Rlimit { current: Some(heap_bytes), maximum: Some(heap_bytes) },
     )?;
+    // Where memory runs out all the same, the kernel should take a worker, which is replaced.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     if thread::capabilities(None)?.effective.contains(CapabilitySet::SETUID | CapabilitySet::SETGID)
     {
         let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
@@ -78,6 +79,9 @@ pub fn enter() -> Result<()> {
         libc::sigaction(libc::SIGSYS, &action, std::ptr::null_mut());
         // A service manager signals all of a service's processes, and the daemon needs it to the end.
         libc::signal(libc::SIGTERM, libc::SIG_IGN);
+        // Rust's handlers could not remove themselves in here, and a crash would repeat for ever.
+        libc::signal(libc::SIGSEGV, libc::SIG_DFL);
+        libc::signal(libc::SIGBUS, libc::SIG_DFL);
     }
 
     let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();

@@ -1,5 +1,6 @@
 //! The main loop of a worker.
 
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -35,9 +36,10 @@ pub trait Service: Sized {
 }
 
 /// Answers on standard input, which is a socket, until the daemon closes it.
-pub fn serve<S: Service>() -> Result<()> {
+pub fn serve<S: Service>(heap_bytes: u64) -> Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    sandbox::enter()?;
+    rustix::thread::set_name(&CString::new(format!("inflight-{}", S::NAME))?)?;
+    sandbox::enter(heap_bytes)?;
     let mut files: HashMap<u32, (S, OwnedFd, Stamp)> = HashMap::default();
     let mut shrunk = clock::monotonic();
     while let Some((request, mut attached)) = protocol::receive::<Request<S::Question>>(&socket)? {

@@ -113,7 +113,6 @@ fn allocated_bytes_are_within_a_twentieth() {
     isolated(|| {
         let bytes = if in_guest() { 10_000_000 } else { 200_000_000 };
         let stacks = record(&format!("--alloc -- {} allocations {bytes}", portable("events")));
-        println!("{stacks:#?}");
         for (name, times) in [("small", 1), ("large", 2), ("grown", 3), ("aligned", 1)] {
             let percent = if in_guest() { 20.0 } else { 5.0 };
             assert_near(

@@ -108,7 +108,7 @@ fn generated_code_among_60_000_mappings_stays_in_the_kernel() {
     });
 }
 
-const WITH_INLINES: &str = "*;main;shapes::Polygon<double>::Measure;shapes::Accumulate_[i]";
+pub const WITH_INLINES: &str = "*;main;shapes::Polygon<double>::Measure;shapes::Accumulate_[i]";
 
 fn strip_into_debug_file(flags: &str) -> String {
     let program = build(
@@ -244,31 +244,6 @@ fn a_program_with_500_000_functions_is_whole_in_little_memory() {
 }
 
 #[test]
-fn a_program_with_a_gibibyte_of_dwarf_has_its_inlined_calls_in_little_memory() {
-    isolated(|| {
-        // A unit of over a mebibyte, with nothing global, can be linked in any number of times.
-        let unit = |number| format!("struct s{number} {{ int a, b, c, d, e, f; }};\n");
-        let types: String = (0..12_000).map(unit).collect();
-        std::fs::write("unit.c", types + "__attribute__((used)) static int f(void) { return 1; }")
-            .unwrap();
-        sh("gcc -g -fno-eliminate-unused-debug-types -c unit.c");
-        let (units, shapes) = ("unit.o ".repeat(600), crate::fixtures::source("shapes.cc"));
-        sh(&format!(
-            "g++ -O2 -g -fuse-ld=lld -B/usr/lib/llvm-22/bin -o shapes {units} {} {units}",
-            shapes.display()
-        ));
-        let size = sh("size -A shapes | awk '$1 == \".debug_info\" { print $2 }'");
-        assert!(size.trim().parse::<u64>().unwrap() > 1 << 30, "{size}");
-        let (daemon, _program) =
-            (Daemon::start("-F 997 --process shapes"), Running::start("./shapes"));
-        sleep(1.0);
-        daemon.query("").user().expect(98.0, &[WITH_INLINES]);
-        let status = daemon.status();
-        assert!(status["usage"]["memory_bytes"].as_u64().unwrap() < 32 << 20, "{status}");
-    });
-}
-
-#[test]
 fn files_that_are_cut_or_garbled_under_the_workers_cost_nothing_else() {
     isolated(|| {
         let daemon = Daemon::start("-F 997");
@@ -343,6 +318,21 @@ fn a_file_system_that_stalls_later_holds_up_no_worker() {
 }
 
 #[test]
+fn a_worker_that_crashes_ends_at_once() {
+    isolated(|| {
+        let (daemon, _program) = (Daemon::start("-F 997"), Running::start(&portable("chain")));
+        wait_until(|| daemon.query("").count("chain;*") != 0);
+        for (worker, signal) in children(daemon.0.pid()).split_whitespace().zip(["SEGV", "BUS"]) {
+            sh(&format!("kill -{signal} {worker}"));
+            wait_until(|| {
+                !try_sh(&format!("grep '^State:.[RS]' /proc/{worker}/status")).status.success()
+            });
+        }
+        assert_eq!(lost(&daemon.status()), 0);
+    });
+}
+
+#[test]
 fn workers_have_no_privileges_yet_read_private_programs() {
     isolated(|| {
         sh(&format!("install -m 700 {} shapes", portable("shapes")));
@@ -360,7 +350,7 @@ fn workers_have_no_privileges_yet_read_private_programs() {
                 "CapPrm:\t0000000000000000",
                 "NoNewPrivs:\t1",
                 "Seccomp:\t2",
-                "data size 1073741824",
+                "data size 268435456",
             ] {
                 assert!(status.contains(line), "{line} in {status}");
             }

@@ -5,6 +5,11 @@ mod shared;
 
 pub use shared::{build, portable, source};
 
+/// The command for one mode of `hostile.c`.
+pub fn hostile(mode: &str) -> String {
+    format!("{} {mode}", build("hostile", "gcc", "hostile.c", ""))
+}
+
 /// `cargo xtask vm` runs this to get them.
 #[test]
 fn every_guest_fixture_builds() {

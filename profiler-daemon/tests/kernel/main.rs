@@ -3,7 +3,9 @@
 
 mod access;
 mod api;
+mod budgets;
 mod captures;
+mod chaos;
 mod containers;
 mod core;
 mod events;
@@ -15,6 +17,7 @@ mod guest;
 mod harness;
 mod history;
 mod host;
+mod hostile;
 mod mock;
 mod pods;
 mod processes;

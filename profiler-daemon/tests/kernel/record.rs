@@ -75,7 +75,7 @@ fn a_terminal_gets_a_progress_line() {
 fn bad_arguments_are_refused_before_anything_runs_or_is_overwritten() {
     isolated(|| {
         for (arguments, message) in [
-            ("-o out.txt", "must end in one of .folded"),
+            ("-o out.txt", "must end in one of .json, .folded"),
             ("-o absent/out.svg", "cannot write absent/out.svg"),
             ("-F 0", "1..=10000"),
             ("-d soon", "not a duration"),

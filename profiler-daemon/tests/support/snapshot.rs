@@ -13,7 +13,7 @@ use profiler_common::record::{Ending, Miss, PIECE_BYTES, Piece};
 use profiler_common::rule::Rule;
 use profiler_common::step::Cursor;
 use profiler_daemon::capture::{Chunks, address_mask};
-use profiler_daemon::process::procfs;
+use profiler_daemon::process::{self, procfs, vdso};
 use profiler_daemon::unwind::tables::Tables;
 use profiler_daemon::unwind::{FullRule, Lookup, Progress, Source, StackCopy, UnwindCache, Walk};
 use profiler_daemon::worker::Service;
@@ -52,12 +52,10 @@ impl Snapshot {
     pub fn take(task: u32) -> Option<Self> {
         let (registers, process_stack) = (registers(task)?, procfs::stat_field(task, 28)?);
         let memory = File::open(format!("/proc/{task}/mem")).ok()?;
-        let maps = procfs::Snapshot::read(task, process_stack)?;
+        let maps = process::Snapshot::read(task, process_stack)?;
         let sp = registers.0[arch::SP];
-        let (stack, _) =
-            maps.mappings().find(|(it, _)| (it.start..it.start + it.len).contains(&sp))?;
         let start = (sp - arch::RED_ZONE) / PIECE_BYTES * PIECE_BYTES;
-        let end = (stack.start + stack.len).min(start + MAX_STACK);
+        let end = start + MAX_STACK;
         let pieces = (start..end).step_by(PIECE_BYTES as usize).filter_map(|address| {
             let mut piece = Piece { address, len: PIECE_BYTES, ..Piece::zeroed() };
             memory.read_exact_at(&mut piece.bytes, address).ok().map(|()| piece)
@@ -148,7 +146,7 @@ fn open(path: &str) -> File {
         return File::open(path).unwrap();
     }
     let copy = tempfile::tempfile().unwrap();
-    copy.write_all_at(procfs::vdso().unwrap(), 0).unwrap();
+    copy.write_all_at(vdso().unwrap(), 0).unwrap();
     copy
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::settings::{age, size};
+use super::settings::{age, cpus, memory_size, size};
 use crate::api::Listen;
 use crate::export::Destination;
 use crate::formats::printable;
@@ -26,6 +26,10 @@ pub struct File {
     pub keep: Option<u64>,
     #[serde(deserialize_with = "max_size")]
     pub max_size: Option<u64>,
+    #[serde(deserialize_with = "memory_limit")]
+    pub memory_limit: Option<u64>,
+    #[serde(deserialize_with = "cpu_limit")]
+    pub cpu_limit: Option<f64>,
     pub debuginfod: Option<String>,
     pub processes: Vec<String>,
     pub cgroups: Vec<String>,
@@ -47,12 +51,20 @@ fn frequency<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<u32>, D:
     }
 }
 
-fn keep<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    age(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+/// Each key is a string, read as its flag is.
+macro_rules! as_flags {
+    ($($key:ident: $parse:ident -> $value:ty;)*) => {$(
+        fn $key<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<$value>, D::Error> {
+            $parse(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+        }
+    )*};
 }
 
-fn max_size<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    size(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+as_flags! {
+    keep: age -> u64;
+    max_size: size -> u64;
+    memory_limit: memory_size -> u64;
+    cpu_limit: cpus -> f64;
 }
 
 /// What is wrong, and at which byte.
@@ -116,8 +128,6 @@ impl File {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     const CLEAN: &str = "max_size = \"2GiB\"\n[kubernetes]\npod_labels = [\"App\"]\n[[export]]\notlp = \"http://a\"\nlabels = { Rack-1 = \"a\" }\n";
@@ -168,12 +178,13 @@ mod tests {
         assert_eq!(File::parse(&text.replace("\n# ", "\n")).unwrap().export.len(), 2);
     }
 
-    proptest! {
-        #![proptest_config(crate::testing::seeded())]
-        #[test]
-        fn a_damaged_file_is_read_or_refused_at_a_place_in_it(at in 0..CLEAN.len(), stray in ".{0,3}") {
-            let text = format!("{}{stray}{}", &CLEAN[..at], &CLEAN[at + 1..]);
-            prop_assert!(File::parse(&text).err().is_none_or(|it| it.1 <= text.len()));
-        }
+    #[test]
+    fn fuzzing_files() {
+        let examples =
+            include_str!("../../../../deploy/systemd/inflight.toml").replace("\n# ", "\n");
+        crate::fuzzing::check("settings", &[CLEAN, &examples], |input| {
+            let text = String::from_utf8_lossy(input);
+            File::parse(&text).inspect_err(|it| assert!(it.1 <= text.len())).is_ok()
+        });
     }
 }

@@ -16,9 +16,9 @@ use crate::aggregate::Pods;
 use crate::api::{self, Current, Served, tcp};
 use crate::cli::sampling;
 use crate::export::{Destination, Exporter, Progress};
-use crate::lock;
 use crate::pipeline::{Config, Loaded, Pipeline};
 use crate::store::{Directory, Markers};
+use crate::{lock, memory_limit};
 
 /// Dropping a `JoinSet` ends its task.
 struct Export {
@@ -47,11 +47,12 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) -> JoinSet<()> {
 }
 
 fn config(measure: &Measure, pods: &Arc<Pods>) -> Result<Config> {
-    let Measure { event, skips_stacks, sampling, retention, is_exported } = measure.clone();
+    let Measure { event, skips_stacks, sampling, retention, is_exported, cpu_limit } =
+        measure.clone();
     let request =
         sampling.complete(CaptureRequest { event, skips_stacks, ..CaptureRequest::default() });
     let config = Config::new(&request, None, sampling.debug_sources())?;
-    Ok(Config { retention: Some(retention), is_exported, pods: pods.clone(), ..config })
+    Ok(Config { retention: Some(retention), is_exported, cpu_limit, pods: pods.clone(), ..config })
 }
 
 async fn load(measure: &Measure, pods: &Arc<Pods>) -> Result<Loaded> {
@@ -87,6 +88,7 @@ impl Running {
         let directory = Directory::open(&settings.data_dir)?;
         let folder = directory.path().to_owned();
         sampling::prepare_process()?;
+        memory_limit::set(settings.memory_limit);
         let pod_watch = spawn(settings.kubernetes.clone().follow(pods.clone()));
         let pipeline = Loaded::new(config(&settings.cpu, &pods)?)?.start(Some(directory), false)?;
         sampling::warn_of_file_access();
@@ -160,6 +162,7 @@ impl Running {
             current.others =
                 self.others.iter().map(|it| (it.0.event.clone(), it.1.handle.clone())).collect();
             current.exports = self.exports.iter().map(|it| it.progress.clone()).collect();
+            current.cpu_limit = self.settings.cpu.cpu_limit.unwrap_or_default();
             current.debug_sources = self.settings.cpu.sampling.debug_sources();
         });
     }
@@ -192,6 +195,7 @@ impl Running {
             }
         }
         *lock(&self.rules) = rules;
+        memory_limit::set(new.memory_limit);
         if has_moved {
             self.listen(listener);
         }

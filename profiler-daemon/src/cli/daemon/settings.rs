@@ -14,10 +14,13 @@ use crate::clock::HOUR;
 use crate::export::Destination;
 use crate::kubernetes::Kubernetes;
 use crate::pipeline::event;
-use crate::query;
 use crate::store::{Directory, Retention};
+use crate::{capture, query};
 
 const FREQUENCY: u32 = 19;
+const MEMORY_LIMIT: u64 = 512 << 20;
+/// The share of the host's CPUs, up to this rate. Above it, the share grows with the rate.
+const CPU_LIMIT: (f64, u32) = (0.05, 97);
 const RETENTION: Retention = Retention { nanoseconds: 7 * 24 * HOUR, bytes: 1 << 30 };
 
 #[derive(Args)]
@@ -48,6 +51,12 @@ pub struct Daemon {
     /// How much of the disk it may take, of which the oldest goes first [default: 1GiB]
     #[arg(long, value_name = "SIZE", env = "INFLIGHT_MAX_SIZE", value_parser = size)]
     max_size: Option<u64>,
+    /// How much memory it may take, with its workers and maps [default: 512MiB]
+    #[arg(long, value_name = "SIZE", env = "INFLIGHT_MEMORY_LIMIT", value_parser = memory_size)]
+    memory_limit: Option<u64>,
+    /// How much of one CPU the CPU profile may take, such as 2% [default: 5% for each CPU]
+    #[arg(long, value_name = "PERCENT", env = "INFLIGHT_CPU_LIMIT", value_parser = cpus)]
+    cpu_limit: Option<f64>,
     /// Label samples with the pods of this Kubernetes node
     #[arg(long, value_name = "NAME", env = "INFLIGHT_NODE")]
     node: Option<String>,
@@ -75,11 +84,13 @@ pub struct Measure {
     pub sampling: Sampling,
     pub retention: Retention,
     pub is_exported: bool,
+    pub cpu_limit: Option<f64>,
 }
 
 pub struct Settings {
     pub socket: PathBuf,
     pub data_dir: PathBuf,
+    pub memory_limit: u64,
     pub cpu: Measure,
     pub others: Vec<Measure>,
     pub kubernetes: Kubernetes,
@@ -96,9 +107,23 @@ pub fn age(text: &str) -> Result<u64, String> {
     Ok(duration.ok_or("it must be at least 1s")?.as_nanos().try_into().unwrap_or(u64::MAX))
 }
 
-pub fn size(text: &str) -> Result<u64, &'static str> {
+fn size_from(least: ByteSize, text: &str) -> Result<u64, String> {
     let size: ByteSize = text.trim().parse().map_err(|_| "give a size such as 500MiB or 2GB")?;
-    if size < ByteSize::mib(4) { Err("it must be at least 4MiB") } else { Ok(size.as_u64()) }
+    if size < least { Err(format!("it must be at least {least}")) } else { Ok(size.as_u64()) }
+}
+
+pub fn size(text: &str) -> Result<u64, String> {
+    size_from(ByteSize::mib(4), text)
+}
+
+pub fn memory_size(text: &str) -> Result<u64, String> {
+    size_from(ByteSize::mib(16), text)
+}
+
+pub fn cpus(text: &str) -> Result<f64, String> {
+    let percent = text.trim().strip_suffix('%').and_then(|it| it.trim().parse::<f64>().ok());
+    let percent = percent.filter(|it| (0.001..=1e6).contains(it));
+    Ok(percent.ok_or("give a share of one CPU, such as 2% or 0.5%")? / 100.0)
 }
 
 impl Daemon {
@@ -129,12 +154,16 @@ impl Daemon {
             bytes: self.max_size.or(file.max_size).unwrap_or(RETENTION.bytes)
                 / (events.len() as u64 + 1),
         };
+        let rate = f64::from(sampling.frequency.unwrap_or(FREQUENCY)) / f64::from(CPU_LIMIT.1);
+        let usual_cpus = CPU_LIMIT.0 * capture::online_cpus()?.len() as f64 * rate.max(1.0).round();
+        let cpu_limit = self.cpu_limit.or(file.cpu_limit).unwrap_or(usual_cpus);
         let measure = |(event, skips_stacks): (&str, bool)| Measure {
             event: event.to_owned(),
             skips_stacks,
             sampling: sampling.clone(),
             retention,
             is_exported: event == event::CPU && !file.export.is_empty(),
+            cpu_limit: (event == event::CPU).then_some(cpu_limit),
         };
         let (cpu, others) =
             (measure((event::CPU, false)), events.into_iter().map(measure).collect());
@@ -151,6 +180,7 @@ impl Daemon {
                 .clone()
                 .or(file.data_dir)
                 .unwrap_or(Directory::DEFAULT_PATH.into()),
+            memory_limit: self.memory_limit.or(file.memory_limit).unwrap_or(MEMORY_LIMIT),
             cpu,
             others,
             kubernetes,

@@ -49,7 +49,7 @@ pub struct Sample {
     pub labels: Vec<Label>,
 }
 
-#[derive(Message)]
+#[derive(PartialEq, Eq, Hash, Message)]
 pub struct Label {
     #[prost(uint32, tag = 1)]
     pub key: u32,

@@ -2,6 +2,7 @@
 
 mod messages;
 mod read;
+mod unpack;
 mod write;
 
 pub use read::read;

@@ -1,14 +1,14 @@
 //! Reading pprof, ours and other tools'.
 
 use std::borrow::Cow;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
-use flate2::bufread::MultiGzDecoder;
 use foldhash::HashMap;
 use prost::Message;
 
 use super::messages as pprof;
+use super::unpack::{NOT_PPROF, fields, unpack};
 use crate::clock::{MILLISECOND, SECOND};
 use crate::formats::kind_of;
 use crate::profile::{
@@ -17,9 +17,15 @@ use crate::profile::{
 };
 use crate::symbols::demangle;
 
-/// Unpacked. A day of a large host takes a fifth of this.
-const MAX_BYTES: u64 = 512 << 20;
-const GZIP: [u8; 2] = [0x1f, 0x8b];
+/// Other than samples. A day of a large host has a tenth of this.
+const MAX_ENTRIES: usize = 8_000_000;
+/// Each use of a string copies it, so these bound what a small file can stand for.
+const MAX_STRING_BYTES: usize = 16 << 10;
+const MAX_FILE_NAME_BYTES: usize = 255;
+const MAX_LABELS: usize = 256;
+const MAX_TEXT_BYTES: usize = 1 << 30;
+const TOO_MUCH_TEXT: &str = "it stands for over 1 GiB of names or labels";
+const SAMPLE_TAG: u32 = 2;
 const DANGLING: &str = "it refers to an entry that it does not have";
 /// Mappings in brackets that are not the kernel or one of its modules.
 const NOT_KERNEL: [&str; 6] = ["[vdso", "[vsyscall", "[anon", "[heap", "[stack", "[unknown"];
@@ -36,22 +42,22 @@ struct Columns {
 }
 
 pub fn read(file: &mut dyn Read) -> Result<Profile> {
-    let (mut file, mut bytes) = (BufReader::new(file), Vec::new());
-    let unpacked: Box<dyn Read> = match file.fill_buf()?.starts_with(&GZIP) {
-        true => Box::new(MultiGzDecoder::new(file)),
-        false => Box::new(file),
-    };
-    let len =
-        unpacked.take(MAX_BYTES).read_to_end(&mut bytes).context("it is cut short, or damaged")?;
-    ensure!((len as u64) < MAX_BYTES, "it unpacks to more than {} MiB", MAX_BYTES >> 20);
-    let decoded = pprof::Profile::decode(&*bytes).ok().filter(|it| !it.sample_types.is_empty());
-    drop(bytes);
-    File(decoded.context("it is not a pprof profile")?).convert()
+    let (bytes, mut tables) = (unpack(file)?, pprof::Profile::default());
+    // Samples are most of a file, and are decoded one at a time.
+    let others = fields(&bytes).filter(|it| !it.as_ref().is_ok_and(|it| it.tag == SAMPLE_TAG));
+    for (count, field) in others.enumerate() {
+        ensure!(count < MAX_ENTRIES, "it has over {MAX_ENTRIES} names and locations");
+        tables.merge(field?.whole).ok().context(NOT_PPROF)?;
+    }
+    ensure!(!tables.sample_types.is_empty(), NOT_PPROF);
+    let samples = fields(&bytes).map_while(Result::ok).filter(|it| it.tag == SAMPLE_TAG);
+    File(tables).convert(samples.map(|it| pprof::Sample::decode(it.content).ok()))
 }
 
 impl File {
     fn string(&self, index: u32) -> Result<Cow<'_, str>> {
-        Ok(String::from_utf8_lossy(self.0.strings.get(index as usize).context(DANGLING)?))
+        let bytes = self.0.strings.get(index as usize).context(DANGLING)?;
+        Ok(String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_STRING_BYTES)]))
     }
 
     fn time_unit(&self, value: &pprof::ValueType) -> Option<u64> {
@@ -85,6 +91,7 @@ impl File {
                 Some(function.name).filter(|&it| it != 0).unwrap_or(function.system_name),
             )?;
             let ids = [&*demangle::function_name(&name), &self.string(function.file)?];
+            ensure!(dictionary.dictionary().strings.bytes() < MAX_TEXT_BYTES, TOO_MUCH_TEXT);
             functions.insert(function.id, (ids.map(|it| dictionary.string(it)), kind_of(&name)));
         }
         let mut mappings = HashMap::default();
@@ -117,7 +124,10 @@ impl File {
                 lines.push(Line { function, file, line: line.line.try_into().unwrap_or(0) });
             }
             if lines.is_empty() {
-                let file = path.rsplit('/').next().filter(|it| !it.is_empty());
+                let file = path
+                    .rsplit('/')
+                    .next()
+                    .filter(|it| (1..=MAX_FILE_NAME_BYTES).contains(&it.len()));
                 let name =
                     format!("{}{offset:#x}", file.map(|it| format!("{it}+")).unwrap_or_default());
                 lines.push(Line { function: dictionary.string(&name), ..Line::default() });
@@ -137,22 +147,32 @@ impl File {
             };
             Ok((self.string(label.key)?, value))
         };
+        ensure!(sample.labels.len() <= MAX_LABELS, "a sample has over {MAX_LABELS} labels");
         let mut pairs = sample.labels.iter().map(pair).collect::<Result<Vec<_>>>()?;
         pairs.sort();
         Ok(Labels::join(pairs.iter().map(|(key, value)| (&**key, &**value))))
     }
 
-    fn convert(&self) -> Result<Profile> {
+    fn convert(&self, stored: impl Iterator<Item = Option<pprof::Sample>>) -> Result<Profile> {
         let (columns, mut dictionary) = (self.columns(), DictionaryBuilder::default());
         let locations = self.add_locations(&mut dictionary)?;
         let (mut tree, mut label_sets) = (StacksBuilder::default(), Strings::default());
-        let mut samples = Vec::with_capacity(self.0.samples.len());
-        for sample in &self.0.samples {
+        let (mut samples, mut by_labels, mut text_bytes) = (Vec::new(), HashMap::default(), 0);
+        for sample in stored {
+            let sample = sample.context(NOT_PPROF)?;
             let mut stack = ROOT;
             for id in sample.locations.iter().rev() {
                 stack = tree.push(stack, *locations.get(id).context(DANGLING)?);
             }
-            let label_set = label_sets.intern(&self.labels(sample)?).0;
+            let label_set = match by_labels.get(&sample.labels) {
+                Some(&known) => known,
+                None => {
+                    let text = self.labels(&sample)?;
+                    text_bytes += text.len();
+                    ensure!(text_bytes < MAX_TEXT_BYTES, TOO_MUCH_TEXT);
+                    *by_labels.entry(sample.labels).or_insert(label_sets.intern(&text).0)
+                }
+            };
             samples.push(Sample { label_set, stack, weight: columns.weight(&sample.values)? });
         }
         let total: Weight = samples.iter().map(|it| it.weight).sum();

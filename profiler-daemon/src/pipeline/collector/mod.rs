@@ -1,5 +1,6 @@
 //! The thread that empties the kernel's buffers and closes a window at each drain.
 
+mod budget;
 mod threads;
 
 use std::collections::VecDeque;
@@ -7,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -17,6 +18,9 @@ use rustix::event::{Timespec, epoll};
 use tokio::sync::oneshot;
 
 use super::finisher::{Finished, Finisher};
+use super::footprint::Maps;
+use super::governor::{Governor, Restraint};
+use super::handle::Shared;
 use super::handoff;
 use super::sleepers::{Sleeper, Sleepers};
 use super::window_clock::{WINDOW, WindowClock};
@@ -26,6 +30,7 @@ use crate::capture::sideband::Event;
 use crate::capture::tables::Counts;
 use crate::capture::{Chunks, Ring, Sampler, SelectedPids};
 use crate::clock::{self, MILLISECOND, SECOND};
+use crate::memory_limit;
 use crate::process::Waker;
 use crate::process::cgroup::CgroupPath;
 use crate::profile::Mark;
@@ -59,6 +64,8 @@ pub struct Parts {
     pub frequency: u32,
     pub has_bursts: bool,
     pub looking: Looking,
+    /// Only for a pipeline that runs all the time.
+    pub governor: Option<Governor>,
 }
 
 /// What is gathered beside the samples.
@@ -81,6 +88,7 @@ struct Drained {
     waiters: Vec<oneshot::Sender<()>>,
     /// On the monotonic clock.
     ended: u64,
+    restraint: Restraint,
 }
 
 /// The windows of the drained generations, oldest first, and then that of the current one.
@@ -114,7 +122,9 @@ pub struct Collector {
     records: Ring,
     ring_bytes: usize,
     map_bytes: u64,
+    maps: Maps,
     poller: Arc<OwnedFd>,
+    waker: Waker,
     commands: mpsc::Receiver<Command>,
     closed: handoff::Sender,
     cgroups: CgroupSelection,
@@ -123,7 +133,9 @@ pub struct Collector {
     drained: VecDeque<Drained>,
     clock: WindowClock,
     visit_interval: u64,
-    frequency: u32,
+    governor: Option<Governor>,
+    cpu_at_review: u64,
+    restraint: Restraint,
     /// On a quiet host, wake-ups are the whole bill, so it comes by only when called.
     is_quiet: bool,
     is_paused: bool,
@@ -145,8 +157,11 @@ impl Collector {
         )?;
         let cache = UnwindCache::new(parts.unwind_cache);
         let sleepers = Sleepers::new(waker.clone());
+        let max_waiting_bytes = (8 * ring_bytes).min(memory_limit::share(4));
         let mut finisher =
-            Finisher::new(cache, parts.program, poller.clone(), waker, 8 * ring_bytes);
+            Finisher::new(cache, parts.program, poller.clone(), waker.clone(), max_waiting_bytes);
+        let mut maps = Maps::default();
+        maps.set(map_bytes);
         if parts.has_bursts {
             finisher.expect_bursts();
         }
@@ -155,7 +170,9 @@ impl Collector {
             records,
             ring_bytes,
             map_bytes,
+            maps,
             poller,
+            waker,
             commands,
             closed: parts.windows,
             cgroups,
@@ -163,7 +180,9 @@ impl Collector {
             windows: Windows { oldest: 0, open: [OpenWindow::default()].into() },
             drained: VecDeque::new(),
             clock: WindowClock::since(started),
-            frequency: parts.frequency,
+            governor: parts.governor,
+            cpu_at_review: 0,
+            restraint: Restraint::none(parts.frequency),
             is_quiet: false,
             is_paused,
             looking: parts.looking,
@@ -174,12 +193,12 @@ impl Collector {
         })
     }
 
-    pub fn run(mut self, heartbeat: &AtomicU64) -> Result<()> {
+    pub(super) fn run(mut self, shared: &Shared) -> Result<()> {
         if self.looking.once {
             self.dump()?;
         }
         loop {
-            heartbeat.store(clock::monotonic(), Ordering::Relaxed);
+            shared.heartbeat.store(clock::monotonic(), Ordering::Relaxed);
             let (mut waiters, mut stops) = (Vec::new(), false);
             while let Ok(command) = self.commands.try_recv() {
                 match command {
@@ -197,10 +216,11 @@ impl Collector {
             let is_large =
                 self.windows.open.back().is_some_and(|it| it.bytes() > self.ring_bytes / 2);
             let is_crowded = self.finisher.files.is_crowded() && self.drained.is_empty();
+            let drains = is_due || is_large || is_crowded || !waiters.is_empty();
             if self.is_paused {
                 self.take_records();
                 self.after_last_window(waiters);
-            } else if is_due || is_large || is_crowded || !waiters.is_empty() {
+            } else if drains {
                 if self.looking.at_each_window && (is_due || !waiters.is_empty()) {
                     self.look_at(&self.selected_threads())?;
                 }
@@ -213,6 +233,7 @@ impl Collector {
                 log::warn!("{error:#}");
             }
             self.move_on();
+            self.keep_to_budget(drains, shared)?;
             let interval = if self.is_quiet { WINDOW } else { self.visit_interval };
             self.sleep(interval.min(WINDOW - clock::wall() % WINDOW))?;
         }
@@ -290,8 +311,14 @@ impl Collector {
         // Under a tenth of one CPU, over a window long enough to tell.
         let seconds = (times.end - times.start) / SECOND;
         self.is_quiet = 10 * (counts.runs.saturating_sub(counts.out_of_scope))
-            < seconds * u64::from(self.frequency);
-        self.drained.push_back(Drained { times, counts, waiters, ended });
+            < seconds * u64::from(self.restraint.frequency);
+        self.drained.push_back(Drained {
+            times,
+            counts,
+            waiters,
+            ended,
+            restraint: self.restraint,
+        });
         self.finisher.turn_over(ended);
         Ok(())
     }
@@ -382,7 +409,8 @@ impl Collector {
         finisher.make_progress(&mut |it| windows.add_finished(it));
         while !finisher.waits_for(windows.oldest)
             && !sleepers.waits_for(windows.oldest)
-            && let Some(Drained { times, counts, waiters, ended }) = self.drained.pop_front()
+            && let Some(Drained { times, counts, waiters, ended, restraint }) =
+                self.drained.pop_front()
             && let Some(window) = windows.open.pop_front()
         {
             windows.oldest = windows.oldest.wrapping_add(1);
@@ -398,7 +426,9 @@ impl Collector {
             if self.looking.once {
                 self.dumped.extend(threads::dumped(&window));
             }
-            self.closed.send(window, self.map_bytes + finisher.cache_bytes(), waiters);
+            let map_bytes = self.map_bytes + finisher.cache_bytes();
+            self.maps.set(map_bytes);
+            self.closed.send(handoff::Item { window, map_bytes, restraint, waiters });
             finisher.release_files(windows.oldest, ended);
         }
     }

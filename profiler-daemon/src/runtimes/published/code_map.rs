@@ -2,12 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Entry;
+use crate::memory_limit;
 
 pub const MAX_NAME_BYTES: usize = 1024;
-/// Some 50 MiB. Past it, the lowest addresses go first.
+/// Past it, the lowest addresses go first.
 const MAX_FUNCTIONS: usize = 1 << 20;
+/// So many are kept even when the maps of all processes have had their share of memory.
+const LEAST_FUNCTIONS: usize = 4096;
+const FUNCTION_BYTES: usize = 64;
+
+static IN_ALL_MAPS: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Function {
@@ -20,6 +27,12 @@ pub struct Function {
 #[derive(Default)]
 pub struct CodeMap(BTreeMap<u64, Function>);
 
+impl Drop for CodeMap {
+    fn drop(&mut self) {
+        IN_ALL_MAPS.fetch_sub(self.0.len(), Ordering::Relaxed);
+    }
+}
+
 impl CodeMap {
     pub fn find(&self, address: u64) -> Option<(u64, Function)> {
         let before = self.0.range(..=address).next_back();
@@ -28,6 +41,18 @@ impl CodeMap {
 
     /// Gives the addresses that have a new function.
     pub fn apply(&mut self, entry: Entry) -> Range<u64> {
+        let before = self.0.len();
+        let addresses = self.insert(entry);
+        let in_others = IN_ALL_MAPS.load(Ordering::Relaxed) - before;
+        let room = (memory_limit::share(4) / FUNCTION_BYTES).saturating_sub(in_others);
+        while self.0.len() > room.max(before).clamp(LEAST_FUNCTIONS, MAX_FUNCTIONS) {
+            self.0.pop_first();
+        }
+        IN_ALL_MAPS.fetch_add(self.0.len().wrapping_sub(before), Ordering::Relaxed);
+        addresses
+    }
+
+    fn insert(&mut self, entry: Entry) -> Range<u64> {
         let (start, new) = match entry {
             Entry::Loaded(start, function) => (start, function),
             Entry::Moved { from, to } => match self.0.remove(&from) {
@@ -46,9 +71,6 @@ impl CodeMap {
         }
         self.0.extract_if(start..new.end, |_, _| true).for_each(drop);
         self.0.insert(start, new);
-        while self.0.len() > MAX_FUNCTIONS {
-            self.0.pop_first();
-        }
         start..new.end
     }
 }

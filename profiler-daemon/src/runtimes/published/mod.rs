@@ -1,6 +1,8 @@
 //! Any JIT compiler that publishes its functions for `perf`, in a perf map or a jitdump.
 
 mod code_map;
+#[cfg(test)]
+mod fuzzing;
 mod inferred;
 mod jitdump;
 mod open;

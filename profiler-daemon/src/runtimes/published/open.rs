@@ -16,7 +16,9 @@ const SLACK: Duration = Duration::from_millis(50);
 
 fn check(file: &File, path: &Path, process: &Subject) -> Result<(), String> {
     let status = file.metadata().map_err(|error| format!("{}: {error}", path.display()))?;
-    if ![0, process.uid].contains(&status.uid()) {
+    // It may have been root when it began the file, but must not have a secret read for it.
+    let is_public_of_root = status.uid() == 0 && status.mode() & libc::S_IROTH != 0;
+    if status.uid() != process.uid && !is_public_of_root {
         return Err(format!("{} is another user's", path.display()));
     }
     let since_born = (process.born != 0)

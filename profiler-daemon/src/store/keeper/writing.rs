@@ -113,7 +113,9 @@ impl Keeper {
             waiting -= unwritten_bytes(segment);
             let samples =
                 |batch: Arc<Batch>| batch.window.counts().map(|it| it.samples).sum::<u64>();
-            let lost = segment.unwritten.drain(..).map(samples).sum();
+            // One sample of a hardware event is stored as many.
+            let lost: u64 = segment.unwritten.drain(..).map(samples).sum();
+            let lost = lost.min(state.totals.books.reported);
             state.totals.books.reported -= lost;
             state.totals.books.lose(Loss::Unwritable, lost);
             self.writer.take_if(|it| it.id == segment.id);

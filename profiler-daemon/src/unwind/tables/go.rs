@@ -1,14 +1,13 @@
 //! Go's `.gopclntab`, which survives stripping: frame sizes, names, lines and inlined calls.
 //! This reads the layouts of Go 1.18 and later.
 
-use std::ffi::CStr;
 use std::ops::Range;
 
 use profiler_common::arch::HAS_LINK_REGISTER;
 use profiler_common::rule::{Kind, Rule};
 
 use super::Rows;
-use crate::worker::elf::Elf;
+use crate::worker::elf::{Elf, name_at as string};
 
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
@@ -49,10 +48,6 @@ pub struct GoLine<'a> {
 
 fn number<T: bytemuck::Pod>(data: &[u8], at: usize) -> Option<T> {
     data.get(at..)?.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
-}
-
-fn string(data: &[u8], at: usize) -> Option<&[u8]> {
-    CStr::from_bytes_until_nul(data.get(at..)?).ok().map(CStr::to_bytes)
 }
 
 /// Decodes a table of values: each with the address at which it stops applying.

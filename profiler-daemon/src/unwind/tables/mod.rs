@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 
 pub use block::Block;
-pub use exports::{Exports, Sought};
+pub use exports::{Export, Exports, Sought};
 pub use inference::{infer_generated, infer_method, infer_stub};
 use profiler_common::cache::BLOCK_BYTES;
 use profiler_common::frame::FileOffset;
