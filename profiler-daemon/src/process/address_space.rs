@@ -43,7 +43,7 @@ impl MappedFile {
 pub struct Mapping {
     pub start: u64,
     pub end: u64,
-    /// When it was made. Zero if it was read from `/proc`.
+    /// When it was made. If it was read from `/proc`, since when it is believed.
     pub time: u64,
     /// The file offset of `start`. That of `end` fits in 32 bits too.
     pub offset: u32,
@@ -196,11 +196,6 @@ impl AddressSpace {
         let paths =
             self.current.iter().filter_map(|it| Some(it.file.as_ref()?.path.as_os_str().len()));
         size_of_val(&*self.current) + size_of_val(&*self.replaced) + paths.sum::<usize>()
-    }
-
-    /// The addresses at which code has lately been replaced.
-    pub fn reused(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
-        self.replaced.iter().filter(|it| it.0.file.is_some()).map(|(old, _)| old.start..old.end)
     }
 
     pub fn has_past(&self) -> bool {

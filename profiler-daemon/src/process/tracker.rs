@@ -15,6 +15,7 @@ use profiler_common::record::Sample;
 use rustix::process::{Pid, test_kill_process};
 
 use super::jobs::{Jobs, Waker};
+use super::trust::Trusted;
 use super::{AddressSpace, MappedFile, Mapping, Snapshot, open, procfs};
 use crate::capture::sideband::{Event, Mmap};
 use crate::clock::{self, SECOND};
@@ -28,7 +29,6 @@ const REREAD_INTERVAL: u64 = 5 * SECOND;
 const IN_FLIGHT: u64 = 20 * clock::MILLISECOND;
 /// How many processes are followed before their first sample.
 const SLEEPERS: usize = 1024;
-const MAX_DOUBTFUL: usize = 256;
 /// Mappings that take more are worth evicting.
 const HEAVY_BYTES: usize = 256 << 10;
 
@@ -51,9 +51,7 @@ pub struct Image {
     pub has_no_runtime: bool,
     /// Whether it has ended only in that records were lost, and its process may go on.
     is_cut_off: bool,
-    /// Where its process was replacing code when records were lost, and until when they were. What
-    /// lay there meanwhile cannot be told.
-    doubtful: (Vec<std::ops::Range<u64>>, u64),
+    pub(super) trusted: Trusted,
     born: u64,
     loaded_at: u64,
     /// The image that had its PID before.
@@ -68,13 +66,6 @@ impl Image {
 
     pub fn age_at(&self, time: u64) -> u64 {
         time.saturating_sub(self.born)
-    }
-
-    fn doubts(&self, mmap: &Mmap) -> bool {
-        self.doubtful
-            .0
-            .iter()
-            .any(|it| it.start < mmap.start.saturating_add(mmap.len) && mmap.start < it.end)
     }
 }
 
@@ -95,6 +86,11 @@ pub struct Tracker {
     with_past: Vec<u32>,
     jobs: Jobs<(u64, Option<(u32, Snapshot)>)>,
     loading: HashMap<u64, ImageRef>,
+    /// Each waits until the side-band records up to its time have been applied.
+    early: Vec<(u64, Option<(u32, Snapshot)>)>,
+    applied_until: u64,
+    /// The end of the latest loss of records.
+    complete_since: u64,
     last_ticket: u64,
     /// With more live images than this, it is time to look for sleepers.
     crowd: usize,
@@ -120,6 +116,9 @@ impl Tracker {
             with_past: Vec::new(),
             jobs: Jobs::new(waker, 0),
             loading: HashMap::default(),
+            early: Vec::new(),
+            applied_until: 0,
+            complete_since: 0,
             last_ticket: 0,
             crowd: SLEEPERS,
             remaps: Vec::new(),
@@ -147,6 +146,7 @@ impl Tracker {
             Event::Mmap { pid, mmap } => self.map(pid, time, &mmap),
             Event::Gap => {
                 log::debug!("side-band records were lost");
+                self.complete_since = clock::monotonic();
                 self.lose_track(time, |_| true);
             }
         }
@@ -156,13 +156,23 @@ impl Tracker {
     fn lose_track(&mut self, time: u64, is_chosen: impl Fn(&Image) -> bool) {
         let chosen = self.images.iter().filter(|it| is_chosen(&it.1.borrow()));
         for (pid, old) in chosen.map(|(&pid, image)| (pid, image.clone())).collect::<Vec<_>>() {
-            let doubtful = {
-                let mut old = old.borrow_mut();
-                old.is_cut_off = !old.has_ended;
-                let ranges = old.space.reused().chain(old.doubtful.0.iter().cloned());
-                (ranges.unique().take(MAX_DOUBTFUL).collect(), clock::monotonic())
-            };
-            self.succeed(pid, time, Image { is_partial: true, doubtful, ..Image::default() });
+            let mut state = old.borrow_mut();
+            state.is_cut_off = !state.has_ended;
+            let trusted = Trusted::after(&state, state.born.max(state.loaded_at), time);
+            let Image { process_key, space, executable, .. } = &*state;
+            let doubtful = space
+                .mappings()
+                .filter(|it| *process_key != 0 && !trusted.covers(it, executable.as_ref()));
+            let addresses = doubtful
+                .map(|it| it.start..it.end)
+                .coalesce(|a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) });
+            self.remaps.extend(addresses.map(|addresses| Remap {
+                process_key: *process_key,
+                addresses,
+                time,
+            }));
+            drop(state);
+            self.succeed(pid, time, Image { is_partial: true, trusted, ..Image::default() });
             self.exits.insert(pid, time);
             self.lost_track = true;
         }
@@ -187,7 +197,8 @@ impl Tracker {
         let Some(mapping) = self.mapping(mmap, time) else { return };
         let image = self.latest(pid).clone();
         let image = &mut *image.borrow_mut();
-        if time < image.doubtful.1 && image.doubts(mmap) {
+        // What has replaced it since may be among the lost records.
+        if time < self.complete_since && image.is_partial {
             return;
         }
         if image.executable.is_none() && !image.is_partial {
@@ -284,7 +295,14 @@ impl Tracker {
     /// Takes in what has been read from `/proc`, and says whether there was anything.
     pub fn receive(&mut self) -> bool {
         let mut any = false;
-        while let Some((ticket, snapshot)) = self.jobs.finished() {
+        let mut finished = std::mem::take(&mut self.early);
+        finished.extend(std::iter::from_fn(|| self.jobs.finished()));
+        for (ticket, snapshot) in finished {
+            // It may show a library that has only just taken the place of the sampled one.
+            if snapshot.as_ref().is_some_and(|it| it.1.time > self.applied_until) {
+                self.early.push((ticket, snapshot));
+                continue;
+            }
             let Some(image) = self.loading.remove(&ticket) else { continue };
             any = true;
             image.borrow_mut().is_loading = false;
@@ -314,10 +332,11 @@ impl Tracker {
                 let offset = below.offset + (mmap.start - below.start);
                 mmap = Mmap { start: mmap.start, len: mmap.len, offset, ..*below };
             }
-            let time = if image.doubts(&mmap) { snapshot.time } else { 0 };
-            let Some(mapping) = self.mapping(&mmap, time) else { continue };
+            let Some(mut mapping) = self.mapping(&mmap, 0) else { continue };
             if mmap.path == snapshot.executable {
                 image.executable.clone_from(&mapping.file);
+            } else if !image.trusted.covers(&mapping, None) {
+                mapping.time = self.complete_since;
             }
             Rc::make_mut(&mut image.space).fill(&mapping);
         }
@@ -326,6 +345,7 @@ impl Tracker {
 
     /// Forgets what no sample can need, given that all from before `time` have been placed.
     pub fn forget_before(&mut self, time: u64) {
+        self.applied_until = time;
         let (time, now) = (time.saturating_sub(IN_FLIGHT), clock::monotonic());
         for (pid, _) in self.successions.extract_if(.., |(_, at)| *at < time) {
             let mut image = self.images.get(&pid).cloned();
