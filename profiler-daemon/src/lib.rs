@@ -16,8 +16,9 @@ pub mod process;
 
 pub mod worker;
 
-pub mod symbols;
 pub mod unwind;
+
+pub mod symbols;
 
 pub mod runtimes;
 

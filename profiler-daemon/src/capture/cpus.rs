@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::{Context, Result, anyhow};
 use rustix::event::epoll;
 
-use super::PerfEvent;
 use super::perf::{self, SidebandRing};
 use super::sideband::{Event, Merger};
+use super::{Options, PerfEvent};
 
 struct Cpu {
     sideband: SidebandRing,
@@ -21,6 +21,7 @@ pub struct Cpus {
     pub frequency: u32,
     /// In place of the clock.
     event: Option<PerfEvent>,
+    has_stacks: bool,
     online: BTreeMap<u32, Cpu>,
     merger: Merger,
 }
@@ -37,8 +38,16 @@ pub fn possible() -> Result<u32> {
 }
 
 impl Cpus {
-    pub fn new(program: Option<OwnedFd>, frequency: u32, event: Option<PerfEvent>) -> Self {
-        Self { program, frequency, event, online: BTreeMap::new(), merger: Merger::default() }
+    pub fn new(program: Option<OwnedFd>, options: &Options, event: Option<PerfEvent>) -> Self {
+        let (frequency, has_stacks) = (options.frequency, !options.skips_stacks);
+        Self {
+            program,
+            frequency,
+            event,
+            has_stacks,
+            online: BTreeMap::new(),
+            merger: Merger::default(),
+        }
     }
 
     /// Starts sampling on each CPU that is new or has been offline. `poller` watches its side-band.
@@ -49,7 +58,7 @@ impl Cpus {
         new.retain(|cpu| !self.online.contains_key(cpu));
         // Processes must be tracked on every CPU before they are sampled on any.
         for &cpu in &new {
-            let sideband = SidebandRing::open(cpu)
+            let sideband = SidebandRing::open(cpu, self.has_stacks)
                 .with_context(|| format!("cannot open a perf event on CPU {cpu}"))?;
             epoll::add(poller, &sideband, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
             self.online.insert(cpu, Cpu { sideband, clock: None });

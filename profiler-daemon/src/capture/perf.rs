@@ -79,7 +79,8 @@ pub struct SidebandRing {
 }
 
 impl SidebandRing {
-    pub fn open(cpu: u32) -> io::Result<Self> {
+    /// Records of mappings slow every `mmap` on the host, and only stacks need them.
+    pub fn open(cpu: u32, has_mappings: bool) -> io::Result<Self> {
         let mut attr = perf_event_attr {
             type_: abi::PERF_TYPE_SOFTWARE,
             config: abi::PERF_COUNT_SW_DUMMY.into(),
@@ -92,8 +93,8 @@ impl SidebandRing {
         attr.set_watermark(1);
         attr.set_use_clockid(1);
         attr.set_sample_id_all(1);
-        attr.set_mmap(1);
-        attr.set_mmap2(1);
+        attr.set_mmap(has_mappings.into());
+        attr.set_mmap2(has_mappings.into());
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_task(1);
@@ -113,9 +114,9 @@ impl SidebandRing {
         read.is_err() || slipped > 50 * clock::MILLISECOND
     }
 
-    /// Appends the unread bytes to `batch`. `consume` gets them and whether the ring was full, and
-    /// says how many it has used. The others are read again next time.
-    pub fn read(&mut self, batch: &mut Vec<u8>, consume: impl FnOnce(&[u8], bool) -> usize) {
+    /// Appends the unread bytes to `batch`. `consume` gets them, and says how many it has used. The
+    /// others are read again next time. Says whether the ring has been full.
+    pub fn read(&mut self, batch: &mut Vec<u8>, consume: impl FnOnce(&[u8]) -> usize) -> bool {
         let page = self.map.as_mut_ptr().cast::<perf_event_mmap_page>();
         // SAFETY: the mapping starts with this structure, whose two positions are aligned words.
         let [head, tail] = unsafe {
@@ -125,7 +126,7 @@ impl SidebandRing {
         let from = tail.load(Ordering::Relaxed);
         let len = (head.load(Ordering::Acquire) - from) as usize;
         if len == 0 {
-            return;
+            return false;
         }
         let (start, before) = (from as usize % SIDEBAND_BYTES, batch.len());
         let unwrapped = len.min(SIDEBAND_BYTES - start);
@@ -136,8 +137,10 @@ impl SidebandRing {
                 std::slice::from_raw_parts(data.add(at), len)
             });
         }
-        let used = consume(&batch[before..], len > SIDEBAND_BYTES - FULL_MARGIN);
-        tail.store(from + used as u64, Ordering::Release);
+        let used = consume(&batch[before..]);
+        tail.store(from + used as u64, Ordering::SeqCst);
+        // It may have filled up only while it was being read.
+        (head.load(Ordering::SeqCst) - from) as usize > SIDEBAND_BYTES - FULL_MARGIN
     }
 }
 

@@ -157,7 +157,7 @@ impl Capture {
             .context("cannot attach to the fork tracepoint")?;
         let poller = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
         let mut sampler = Sampler {
-            cpus: Cpus::new(per_cpu, options.frequency, event),
+            cpus: Cpus::new(per_cpu, options, event),
             control,
             tables: share("TABLES", 2 * possible as usize * TABLE_WORDS)?,
             chunk_table,

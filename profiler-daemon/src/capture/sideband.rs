@@ -48,7 +48,7 @@ pub enum Event<'a> {
         pid: u32,
         mmap: Mmap<'a>,
     },
-    /// Records from now on may be missing, until the end of this batch.
+    /// Records may be missing from this time until the present.
     Gap,
 }
 
@@ -75,21 +75,19 @@ impl Merger {
         let horizon = clock::monotonic();
         self.batch.clear();
         for ring in rings {
-            let base = self.batch.len();
-            ring.read(&mut self.batch, |bytes, was_full| {
-                let (mut used, mut last_time) = (0, horizon);
+            let (base, mut last_time) = (self.batch.len(), horizon);
+            let was_full = ring.read(&mut self.batch, |bytes| {
+                let mut used = 0;
                 while let Some((record, time)) = first_record(&bytes[used..])
                     && time <= horizon
                 {
                     self.order.push((time, Some((base + used) as u32)));
                     (used, last_time) = (used + record.len(), time);
                 }
-                // The kernel's own notice of loss comes only with its next record.
-                if was_full {
-                    self.order.push((last_time + 1, None));
-                }
                 used
             });
+            // The kernel's own notice of loss comes too late, with its next record.
+            self.order.extend(was_full.then_some((last_time + 1, None)));
         }
         self.order.sort();
         for (time, position) in self.order.drain(..) {
@@ -118,9 +116,6 @@ fn number<T: bytemuck::Pod>(bytes: &[u8], at: usize) -> Option<T> {
 /// `None` for what does not concern us: threads, renames, and processes outside the namespace.
 fn parse(record: &[u8]) -> Option<Event<'_>> {
     let (kind, flags): (u32, u16) = (number(record, 0)?, number(record, 4)?);
-    if kind == abi::PERF_RECORD_LOST {
-        return Some(Event::Gap);
-    }
     let pid = number::<u32>(record, 8).filter(|&pid| pid as i32 > 0)?;
     match kind {
         abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT if number::<u32>(record, 16)? != pid => None,

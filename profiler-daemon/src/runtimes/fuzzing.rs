@@ -18,6 +18,8 @@ use crate::unwind::tables::{Export, Exports};
 
 pub const MADE_UP_PID: u32 = u32::MAX;
 const PAGE: usize = 4096;
+/// Few enough that most changes to an input matter.
+const REPEATED_BYTES: usize = 512;
 /// Where the tables are in which HotSpot describes itself.
 const TABLES: u64 = 1 << 40;
 const READS_PER_INPUT: u32 = 500;
@@ -49,7 +51,8 @@ pub(super) fn exercise(
     let (mut miss, mut piece) = (Miss::zeroed(), Piece::zeroed());
     (miss.cursor.ip, miss.cursor.sp, miss.cursor.fp) = (ip, sp % PAGE as u64, fp % PAGE as u64);
     (miss.cursor.is_caller, miss.cursor.address_mask) = (is_caller as u16 & 1, u64::MAX >> 17);
-    (piece.bytes, piece.len) = (take(&mut input), PAGE as u64);
+    piece.bytes.as_chunks_mut().0.fill(take::<[u8; REPEATED_BYTES]>(&mut input));
+    piece.len = PAGE as u64;
     PIECE.set(piece);
     READS_LEFT.set(READS_PER_INPUT);
     let segment = |thread_pointer| {
@@ -107,7 +110,7 @@ fn names_in(source: &str) -> Vec<&str> {
 /// Pointers to its own start, and then small numbers.
 fn seed(head: &[u8], word: u64) -> Vec<u8> {
     let pointers = [0x1_0000u32, 64, 128, 0x10_0000, 0x1_0001, 0, 0, 0];
-    [head, bytemuck::cast_slice(&pointers), &word.to_ne_bytes().repeat(PAGE / 8)].concat()
+    [head, bytemuck::cast_slice(&pointers), &word.to_ne_bytes().repeat(REPEATED_BYTES / 8)].concat()
 }
 
 #[test]

@@ -49,7 +49,7 @@ impl Window {
         while let Some(&Entry { series, .. }) = entries.peek() {
             let (start, mut samples, mut pid_bytes) = (window.stacks.len(), 0u64, 0);
             let (mut stack, mut pid) = (0, 0);
-            while let Some(entry) = entries.next_if(|it| it.series == series) {
+            while let Some(entry) = entries.next_if(|it| it.series == series && it.stack >= stack) {
                 let distance = entry.stack - std::mem::replace(&mut stack, entry.stack);
                 window.stacks.number(u64::from(distance) << 1 | u64::from(entry.count != 1));
                 if entry.count != 1 {

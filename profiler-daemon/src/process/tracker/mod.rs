@@ -1,5 +1,8 @@
 //! Follows processes through fork, exec and exit, and remembers them until their samples are in.
 
+mod forgetting;
+mod loading;
+
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::hash::BuildHasher;
@@ -12,25 +15,15 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use itertools::Itertools;
 use profiler_common::record::Sample;
-use rustix::process::{Pid, test_kill_process};
 
 use super::jobs::{Jobs, Waker};
 use super::trust::Trusted;
 use super::{AddressSpace, MappedFile, Mapping, Snapshot, open, procfs};
 use crate::capture::sideband::{Event, Mmap};
-use crate::clock::{self, SECOND};
+use crate::clock;
 
-/// How long replaced mappings are remembered, which is also how long their addresses stay out of
-/// the kernel's tables.
-const PAST: u64 = 5 * SECOND;
-/// The least time between two readings of one process's `/proc` entry.
-const REREAD_INTERVAL: u64 = 5 * SECOND;
-/// A sample can still be on its way for this long after its process has gone.
-const IN_FLIGHT: u64 = 20 * clock::MILLISECOND;
 /// How many processes are followed before their first sample.
 const SLEEPERS: usize = 1024;
-/// Mappings that take more are worth evicting.
-const HEAVY_BYTES: usize = 256 << 10;
 
 pub type ImageRef = Rc<RefCell<Image>>;
 
@@ -128,6 +121,9 @@ impl Tracker {
 
     pub fn apply(&mut self, time: u64, event: Event) {
         match event {
+            // What undid it may be among the records that another CPU has lost.
+            Event::Fork { .. } | Event::Exec { .. } | Event::Mmap { .. }
+                if time < self.complete_since => {}
             Event::Fork { pid, parent } => {
                 let mut child = Image { parent, is_partial: true, ..Image::default() };
                 if let Some(parent) = self.images.get(&parent).map(|it| it.borrow()) {
@@ -197,10 +193,6 @@ impl Tracker {
         let Some(mapping) = self.mapping(mmap, time) else { return };
         let image = self.latest(pid).clone();
         let image = &mut *image.borrow_mut();
-        // What has replaced it since may be among the lost records.
-        if time < self.complete_since && image.is_partial {
-            return;
-        }
         if image.executable.is_none() && !image.is_partial {
             image.executable.clone_from(&mapping.file);
         }
@@ -222,7 +214,7 @@ impl Tracker {
     }
 
     fn mapping(&mut self, mmap: &Mmap, time: u64) -> Option<Mapping> {
-        let end = mmap.start.checked_add(mmap.len).filter(|end| end >> 57 == 0)?;
+        let end = mmap.start.checked_add(mmap.len).filter(|end| end >> 57 == 0 && mmap.len != 0)?;
         let path = procfs::undecorated(mmap.path);
         let is_vdso = path == open::VDSO.as_bytes();
         let is_file = mmap.inode.number != 0 && !holds_generated_code(path);
@@ -269,154 +261,5 @@ impl Tracker {
         }
         image.borrow_mut().process_key = sample.process_key;
         image
-    }
-
-    /// Starts to read an image's mappings from `/proc`, unless that was done lately.
-    pub fn load(&mut self, image: &ImageRef, sample: &Sample, process_stack: u64) {
-        let (now, mut state) = (clock::monotonic(), image.borrow_mut());
-        if state.is_loading || (state.loaded_at != 0 && now - state.loaded_at < REREAD_INTERVAL) {
-            return;
-        }
-        self.last_ticket += 1;
-        // A child that has gone had its parent's mappings.
-        let (ticket, tasks) = (self.last_ticket, [sample.tid, sample.pid, state.parent]);
-        let tasks =
-            tasks.into_iter().skip(if state.has_ended && !state.is_cut_off { 2 } else { 0 });
-        state.loaded_at = now;
-        state.is_loading = self.jobs.start(move |report| {
-            let read = |task| Snapshot::read(task, process_stack).map(|it| (task, it));
-            report((ticket, tasks.into_iter().find_map(read)));
-        });
-        if state.is_loading {
-            self.loading.insert(ticket, image.clone());
-        }
-    }
-
-    /// Takes in what has been read from `/proc`, and says whether there was anything.
-    pub fn receive(&mut self) -> bool {
-        let mut any = false;
-        let mut finished = std::mem::take(&mut self.early);
-        finished.extend(std::iter::from_fn(|| self.jobs.finished()));
-        for (ticket, snapshot) in finished {
-            // It may show a library that has only just taken the place of the sampled one.
-            if snapshot.as_ref().is_some_and(|it| it.1.time > self.applied_until) {
-                self.early.push((ticket, snapshot));
-                continue;
-            }
-            let Some(image) = self.loading.remove(&ticket) else { continue };
-            any = true;
-            image.borrow_mut().is_loading = false;
-            let Some((task, snapshot)) = snapshot else { continue };
-            self.fill(&mut image.borrow_mut(), &snapshot);
-            // The parent's later children then start complete.
-            if task == image.borrow().parent {
-                let parent = self.latest(task).clone();
-                if parent.borrow().is_partial {
-                    self.fill(&mut parent.borrow_mut(), &snapshot);
-                }
-            }
-        }
-        any
-    }
-
-    fn fill(&mut self, image: &mut Image, snapshot: &Snapshot) {
-        let all: Vec<(Mmap, bool)> = snapshot.mappings().collect();
-        for (index, &(mut mmap, _)) in all.iter().enumerate().rev().filter(|(_, it)| it.1) {
-            // Anonymous code right between two parts of the executable is its text, moved.
-            let is_executable =
-                |at: usize| all.get(at).filter(|it| it.0.path == snapshot.executable);
-            if let (Some((below, _)), Some(_)) =
-                (is_executable(index.wrapping_sub(1)), is_executable(index + 1))
-                && (mmap.inode.number == 0 || mmap.path.starts_with(b"/anon_hugepage"))
-            {
-                let offset = below.offset + (mmap.start - below.start);
-                mmap = Mmap { start: mmap.start, len: mmap.len, offset, ..*below };
-            }
-            let Some(mut mapping) = self.mapping(&mmap, 0) else { continue };
-            if mmap.path == snapshot.executable {
-                image.executable.clone_from(&mapping.file);
-            } else if !image.trusted.covers(&mapping, None) {
-                mapping.time = self.complete_since;
-            }
-            Rc::make_mut(&mut image.space).fill(&mapping);
-        }
-        (image.is_partial, image.has_no_runtime) = (false, false);
-    }
-
-    /// Forgets what no sample can need, given that all from before `time` have been placed.
-    pub fn forget_before(&mut self, time: u64) {
-        self.applied_until = time;
-        let (time, now) = (time.saturating_sub(IN_FLIGHT), clock::monotonic());
-        for (pid, _) in self.successions.extract_if(.., |(_, at)| *at < time) {
-            let mut image = self.images.get(&pid).cloned();
-            while let Some(current) = image {
-                let mut current = current.borrow_mut();
-                image = if current.born < time {
-                    current.previous.take()
-                } else {
-                    current.previous.clone()
-                };
-            }
-        }
-        self.with_past.retain(|pid| {
-            let Some(image) = self.images.get(pid) else { return false };
-            Rc::make_mut(&mut image.borrow_mut().space).forget_before(time.saturating_sub(PAST))
-        });
-        self.exits.retain(|pid, at| {
-            let Some(image) = self.images.get(pid).cloned() else { return false };
-            let mut image = image.borrow_mut();
-            if *at >= time {
-                return true;
-            }
-            // One of which nothing is known is as good as absent.
-            if image.has_ended
-                || (image.is_partial && image.process_key == 0 && image.previous.is_none())
-            {
-                self.images.remove(pid);
-                return false;
-            }
-            // An exit record may be of the main thread alone, so ask. What has gone by now may
-            // have samples that are not placed yet, so it stays for one more round.
-            let error = Pid::from_raw(*pid as i32).and_then(|pid| test_kill_process(pid).err());
-            image.has_ended = error == Some(rustix::io::Errno::SRCH);
-            *at = if image.has_ended { now } else { now + PAST };
-            true
-        });
-    }
-
-    /// Of many processes that have had no sample, forgets the older ones, which `/proc` can tell of
-    /// as it does of those from before the start. Gives a time by which they had all begun.
-    pub fn forget_sleepers(&mut self, now: u64) -> Option<u64> {
-        let live = self.images.len().saturating_sub(self.exits.len());
-        self.crowd = self.crowd.min(live + SLEEPERS);
-        (live > self.crowd).then_some(())?;
-        let birth = |image: &ImageRef| {
-            let image = image.borrow();
-            let is_sleeper = image.process_key == 0 && image.previous.is_none();
-            (is_sleeper && image.born + IN_FLIGHT < now).then_some(image.born)
-        };
-        let living = self.images.iter().filter(|it| !self.exits.contains_key(it.0));
-        let mut births: Vec<u64> = living.filter_map(|it| birth(it.1)).collect();
-        let surplus = births.len().checked_sub(SLEEPERS + 1);
-        let last = surplus.map(|index| *births.select_nth_unstable(index).1);
-        let is_kept = |pid: &u32, image: &mut ImageRef| {
-            birth(image).zip(last).is_none_or(|(born, last)| born > last)
-                || self.exits.contains_key(pid)
-        };
-        self.images.retain(is_kept);
-        self.crowd = self.images.len().saturating_sub(self.exits.len()) + SLEEPERS / 4;
-        last.map(|it| it + 1)
-    }
-
-    /// Forgets the mappings of the processes that have very many.
-    pub fn evict(&mut self, now: u64) {
-        self.lose_track(now, |it| it.space.bytes() > HEAVY_BYTES);
-    }
-
-    /// Forgets the files that no process maps.
-    pub fn forget_unmapped_files(&mut self) {
-        // Those in use keep their entry, or each short process would open them anew.
-        self.files
-            .retain(|file| Rc::strong_count(file) > 1 || file.resolution.borrow_mut().was_used());
     }
 }
