@@ -35,13 +35,13 @@ pub struct Diff {
     #[arg(long)]
     json: bool,
     /// From this time
-    #[arg(long, value_name = "TIME", value_parser = time, help_heading = BASE)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time, help_heading = BASE)]
     base_since: Option<When>,
     /// Up to this time
-    #[arg(long, value_name = "TIME", value_parser = time, help_heading = BASE)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time, help_heading = BASE)]
     base_until: Option<When>,
     /// The minute that starts at this time
-    #[arg(long, value_name = "TIME", value_parser = time, help_heading = BASE)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time, help_heading = BASE)]
     #[arg(conflicts_with_all = ["base_since", "base_until"])]
     base_at: Option<When>,
     /// In place of any -l with the same key; alone, it compares over the same time

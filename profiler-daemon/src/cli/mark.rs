@@ -15,10 +15,10 @@ pub struct Mark {
     /// What happened [default: list the markers]
     name: Option<String>,
     /// When it happened, or began [default: now]
-    #[arg(long, visible_alias = "since", value_name = "TIME", value_parser = instant, requires = "name")]
+    #[arg(long, visible_alias = "since", value_name = "TIME", allow_hyphen_values = true, value_parser = instant, requires = "name")]
     at: Option<Timestamp>,
     /// When it ended, if it took time
-    #[arg(long, value_name = "TIME", value_parser = instant, requires = "at")]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = instant, requires = "at")]
     until: Option<Timestamp>,
     /// List them as JSON
     #[arg(long, conflicts_with = "name")]

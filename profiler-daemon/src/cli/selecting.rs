@@ -23,13 +23,13 @@ pub const HELP: &str = "A TIME is 5m or 1h30m before now, 03:12, \"yesterday 03:
 #[derive(Args)]
 pub struct Selecting {
     /// From this time [default: the start of the history]
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time)]
     since: Option<When>,
     /// Up to this time [default: now]
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time)]
     until: Option<When>,
     /// The minute that starts at this time, or a marker's span
-    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with_all = ["since", "until"])]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time, conflicts_with_all = ["since", "until"])]
     at: Option<When>,
     /// Only samples whose labels match; may be repeated
     #[arg(short, long = "label", value_name = "MATCHER", value_parser = parse_matcher)]

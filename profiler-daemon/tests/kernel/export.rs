@@ -168,9 +168,11 @@ fn the_opentelemetry_collector_gets_our_totals_over_mutual_tls() {
         collector.wait();
         let (text, mut theirs) = (sh("cat out.json"), 0);
         for request in text.lines().map(|it| serde_json::from_str::<Value>(it).unwrap()) {
+            let strings = request["dictionary"]["stringTable"].as_array().unwrap();
+            let Some(name) = strings.iter().position(|it| it == "first") else { continue };
+            let name = format!(r#""stringValueStrindex":{name}}}"#);
             let resources = request["resourceProfiles"].as_array().unwrap().iter();
-            for resource in resources.filter(|it| it["resource"].to_string().contains(r#""first""#))
-            {
+            for resource in resources.filter(|it| it["resource"].to_string().contains(&name)) {
                 let samples =
                     resource["scopeProfiles"][0]["profiles"][0]["samples"].as_array().unwrap();
                 theirs += samples

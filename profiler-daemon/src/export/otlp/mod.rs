@@ -148,6 +148,10 @@ pub async fn send(
         Err(status) if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange) => {
             Err(Failure::Refused(status.message().to_owned()))
         }
-        Err(status) => Err(anyhow!("{:?}: {:.300}", status.code(), status.message()).into()),
+        Err(status) => {
+            let cause = anyhow::Chain::new(&status).skip(1).last().map(|it| format!(": {it}"));
+            let (code, cause) = (status.code(), cause.unwrap_or_default());
+            Err(anyhow!("{code:?}: {:.300}{cause}", status.message()).into())
+        }
     }
 }
