@@ -8,7 +8,12 @@ use crate::profile::{Labels, Strings, Texts, key};
 use crate::store::Window;
 
 /// The kernel's `PID_MAX_LIMIT`.
-const PIDS: usize = 4 << 20;
+pub const PIDS: usize = 4 << 20;
+
+/// Zero is none.
+pub fn pid_text(pid: u32) -> String {
+    if pid == 0 { String::new() } else { pid.to_string() }
+}
 
 pub struct Groups<'a> {
     scan: &'a Scan<'a>,
@@ -64,6 +69,17 @@ impl<'a> Groups<'a> {
         }
     }
 
+    /// Gives each selected count of a window with its PID.
+    #[inline]
+    pub fn each_process_in(&mut self, window: &Window<&[u8]>, mut add: impl FnMut(u32, u64)) {
+        for counts in window.counts() {
+            if self.of(counts.series).is_some() {
+                let entries = counts.entries(true).filter(|it| self.admits(it.pid));
+                entries.for_each(|it| add(it.pid, it.count));
+            }
+        }
+    }
+
     /// The label set of a series in the answer, if it is selected.
     pub fn of(&mut self, series: u32) -> Option<u32> {
         // The last stands for those that damage has taken.
@@ -80,21 +96,25 @@ impl<'a> Groups<'a> {
     }
 
     #[inline]
-    fn of_process(&mut self, group: u32, pid: u32) -> Option<u32> {
-        let text = || if pid == 0 { String::new() } else { pid.to_string() };
-        if !self.pid_matchers.is_empty() {
-            let verdict = self.verdicts.get_mut(pid as usize)?;
-            if *verdict == 0 {
-                *verdict = 1 + u8::from(self.pid_matchers.iter().all(|it| it.admits(&text())));
-            }
-            (*verdict == 2).then_some(())?;
+    fn admits(&mut self, pid: u32) -> bool {
+        let Some(verdict) = self.verdicts.get_mut(pid as usize) else {
+            return self.pid_matchers.is_empty();
+        };
+        if *verdict == 0 {
+            *verdict = 1 + u8::from(self.pid_matchers.iter().all(|it| it.admits(&pid_text(pid))));
         }
+        *verdict == 2
+    }
+
+    #[inline]
+    fn of_process(&mut self, group: u32, pid: u32) -> Option<u32> {
+        self.admits(pid).then_some(())?;
         if !self.keeps_pids {
             return Some(group);
         }
         Some(*self.by_process.entry((group, pid)).or_insert_with(|| {
-            let labels =
-                self.label_sets.get(group).to_owned() + &Labels::join([(key::PID, &*text())]);
+            let labels = self.label_sets.get(group).to_owned()
+                + &Labels::join([(key::PID, &*pid_text(pid))]);
             self.label_sets.intern(&labels).0
         }))
     }

@@ -122,6 +122,10 @@ impl Source for History {
         key::ALL.into()
     }
 
+    fn as_history(&self) -> Option<&History> {
+        Some(self)
+    }
+
     /// A second thread reads the next segment while the view works on the last.
     fn scan(&self, scan: &Scan, visit: &mut dyn FnMut(Part) -> Result<()>) -> Result<Coverage> {
         std::thread::scope(|scope| {

@@ -9,6 +9,7 @@ mod history;
 mod labels;
 mod merge;
 pub mod messages;
+mod pids;
 mod selection;
 mod source;
 mod speller;

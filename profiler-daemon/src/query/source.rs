@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::groups::Groups;
 use super::{Error, Result, Selection};
 use crate::profile::{Coverage, Dictionary, Labels, Profile, Sample, Stacks, Texts, key};
+use crate::store::History;
 
 /// Stops the work of the queries that were given a clone of it.
 #[derive(Clone, Default)]
@@ -52,6 +53,11 @@ pub trait Source {
     fn keys(&self) -> BTreeSet<&str>;
 
     fn scan(&self, scan: &Scan, visit: &mut dyn FnMut(Part) -> Result<()>) -> Result<Coverage>;
+
+    /// If it is that, its PIDs are not among its labels.
+    fn as_history(&self) -> Option<&History> {
+        None
+    }
 
     /// Whether stacks begin with the name of their process already.
     fn has_named_roots(&self) -> bool {

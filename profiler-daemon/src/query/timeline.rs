@@ -11,7 +11,7 @@ use super::messages::timestamp;
 use super::source::{Cancel, Scan};
 use super::{Result, Selection};
 use crate::clock::{self, SECOND};
-use crate::profile::Labels;
+use crate::profile::{Labels, key};
 use crate::store::{History, Wanted};
 
 /// In seconds. Longer steps are whole days.
@@ -80,6 +80,9 @@ pub fn timeline(
     let label =
         Vec::from_iter(Some(request.group_by.trim().to_owned()).filter(|it| !it.is_empty()));
     let scan = Scan { selection: &selection, group_by: Some(&label), stacks: false, cancel };
+    // There may be millions of PIDs, so those are compared as numbers.
+    let is_by_pid = label.iter().any(|it| key::names(it, key::PID));
+    let pids: Vec<u32> = values.iter().map(|it| it.parse().unwrap_or(0)).collect();
     // The last is of all other values.
     let (mut sums, mut durations) = (vec![Vec::new(); values.len() + 1], vec![0; steps.count]);
     let coverage = each_segment(history, &scan, |segment, reader, times| {
@@ -92,7 +95,14 @@ pub fn timeline(
             (Vec::new(), Vec::new(), vec![0u64; sums.len()]);
         reader.windows(&wanted, |window| {
             widen(times, &window.times);
-            groups.each_in(&window, |_, group, count| counts.push((group, count)));
+            if is_by_pid {
+                groups.each_process_in(&window, |pid, count| {
+                    let sum = &mut samples[pids.iter().take_while(|it| **it != pid).count()];
+                    *sum = sum.saturating_add(count);
+                });
+            } else {
+                groups.each_in(&window, |_, group, count| counts.push((group, count)));
+            }
             for (group, count) in counts.drain(..) {
                 while places.len() <= group as usize {
                     let value = Labels(groups.label_sets.get(places.len() as u32)).iter().next();

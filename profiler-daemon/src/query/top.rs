@@ -6,8 +6,8 @@ use inflight_proto::v1::{self, GetTopRequest, GetTopResponse, RowKind};
 
 use super::source::{Cancel, Part, Scan, Source};
 use super::speller::{Speller, Style};
-use super::{Error, MAX_ROWS, Result, Selection, limit};
-use crate::profile::{Labels, Strings, Visit, Weight};
+use super::{Error, MAX_ROWS, Result, Selection, limit, pids};
+use crate::profile::{Labels, Strings, Visit, Weight, key};
 
 #[derive(Clone, Copy, Default)]
 struct Row {
@@ -81,6 +81,10 @@ pub fn top(
     let label = Vec::from_iter(style.is_none().then(|| ranking.label.trim().to_owned()));
     let selection = &Selection::new(&request.selection)?;
     let scan = Scan { selection, group_by: Some(&label), stacks: style.is_some(), cancel };
+    let is_by_pid = label.first().is_some_and(|it| key::names(it, key::PID));
+    if let Some(history) = source.as_history().filter(|_| is_by_pid) {
+        return pids::top(history, &scan, &ranking);
+    }
     let (mut sums, mut total) = (Rows::default(), Weight::default());
     let coverage = source.scan(&scan, &mut |part| {
         total += part.samples.iter().map(|it| it.weight).sum();
