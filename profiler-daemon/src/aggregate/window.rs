@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use itertools::Itertools;
 use profiler_common::frame::{Frame, Place};
 use profiler_common::inflight::{Slot, TICK_SHIFT};
 use profiler_common::managed::Word;
@@ -176,8 +177,12 @@ impl OpenWindow {
         books.lose(Loss::RingFull, counts.ring_full);
         books.lose(Loss::Nested, counts.nested);
 
+        let stale = stale.iter().into_group_map_by(|it| it.process_key);
         for index in 0..self.samples.len() {
             let first = self.samples[index].clone();
+            let process = self.identities.get_index(first.identity as usize);
+            let stale =
+                process.and_then(|it| stale.get(&it.0.process_key)).map_or(&[][..], |it| it);
             for slot in repeats.remove(&first.key).unwrap_or_default() {
                 let ticks = slot.last_tick.wrapping_sub((first.time >> TICK_SHIFT) as u32) as i32;
                 let last = first.time + ((ticks.max(0) as u64 + 1) << TICK_SHIFT);
@@ -217,18 +222,15 @@ impl OpenWindow {
     }
 
     /// Cuts a stack, seen from its own time until `last`, below a frame in code that was replaced.
-    fn cut_if_stale(&self, sample: &mut RawSample, last: u64, stale: &[Stale]) {
+    fn cut_if_stale(&self, sample: &mut RawSample, last: u64, stale: &[&Stale]) {
         let overlapping =
             stale.iter().filter(|it| it.times.start <= last && sample.time < it.times.end);
         for stale in overlapping {
-            let process =
-                self.identities.get_index(sample.identity as usize).map(|it| it.0.process_key);
             let frames = &self.frames[sample.frames.start as usize..sample.frames.end as usize];
-            if process == Some(stale.process_key)
-                && let Some(depth) = frames
-                    .iter()
-                    .take(sample.walked_in_kernel.into())
-                    .position(|it| stale.frames.contains(it))
+            if let Some(depth) = frames
+                .iter()
+                .take(sample.walked_in_kernel.into())
+                .position(|it| stale.frames.contains(it))
             {
                 (sample.frames.end, sample.ending) =
                     (sample.frames.start + depth as u32, Ending::CODE_REPLACED);

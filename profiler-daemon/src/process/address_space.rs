@@ -20,6 +20,9 @@ pub const MAX_MAPPINGS: usize = 8192;
 /// A bound on the past of a process that remaps code without pause.
 const MAX_REPLACED: usize = 4096;
 
+/// How the names start of the libraries that are never unloaded.
+const PERMANENT: [&[u8]; 6] = [b"libc.so", b"libc-", b"ld-", b"libpthread", b"libm.so", b"[vdso]"];
+
 /// A file as mappings name it. One is shared by all the processes that map it.
 pub struct MappedFile {
     pub inode: Inode,
@@ -62,6 +65,14 @@ impl Mapping {
             len: self.end - self.start,
             bias: first.0.wrapping_sub(self.start),
         }
+    }
+
+    /// Whether its process could put another library in its place, and this one back.
+    pub(super) fn may_be_swapped(&self, executable: Option<&MappedFile>) -> bool {
+        self.file.as_deref().is_some_and(|file| {
+            executable.is_none_or(|it| it.path != file.path)
+                && !PERMANENT.iter().any(|it| file.name().starts_with(it))
+        })
     }
 
     fn contains(&self, address: u64) -> bool {

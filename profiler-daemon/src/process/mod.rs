@@ -9,7 +9,6 @@ pub mod open;
 pub mod procfs;
 mod snapshot;
 mod tracker;
-mod trust;
 
 pub use address_space::{AddressSpace, MappedFile, Mapping};
 pub use binary::{Binaries, Binary, Root, Stamp};

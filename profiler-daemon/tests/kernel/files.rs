@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::fixtures::{build, portable};
+use crate::fixtures::{build, hostile, plugins, portable};
 use crate::harness::*;
 
 #[test]
@@ -60,14 +60,7 @@ fn a_program_in_a_memfd_is_named() {
 #[test]
 fn libraries_at_one_address_do_not_mix() {
     isolated(|| {
-        let [a, b] = ["a", "b"].map(|it| {
-            build(
-                &format!("plugin-{it}.so"),
-                "gcc",
-                "plugin.c",
-                &format!("-shared -fPIC -DWORK=work_{it}"),
-            )
-        });
+        let [a, b] = plugins();
         let profile = record(&format!("-d 6s -- {} plugins {a} {b}", portable("loading"))).user();
         assert_eq!(
             profile.count("*;use_first;*;work_b") + profile.count("*;use_second;*;work_a"),
@@ -78,6 +71,32 @@ fn libraries_at_one_address_do_not_mix() {
             85.0,
             &[&format!("loading;{MAIN};use_first;*"), &format!("loading;{MAIN};use_second;*")],
         );
+    });
+}
+
+#[test]
+fn a_library_that_is_swapped_while_records_are_lost_is_not_misnamed() {
+    isolated(|| {
+        let [a, b] = plugins();
+        let daemon = Daemon::start("-F 499 --process loading");
+        let program = Running::start(&format!("{} plugins {a} {b}", portable("loading")));
+        wait_until(|| program.cpu_seconds() > 0.15 && daemon.query("").total() > 50);
+        // However long it has been in place.
+        program.signal(Signal::STOP);
+        sleep(5.2);
+        daemon.status();
+        daemon.0.signal(Signal::STOP);
+        let on_each_cpu = format!(
+            "for cpu in $(seq $(nproc)); do taskset -c $((cpu - 1)) timeout 0.3 {} || :; done",
+            hostile("maps")
+        );
+        sh(&on_each_cpu);
+        program.signal(Signal::CONT);
+        wait_until(|| program.cpu_seconds() > 1.2);
+        daemon.0.signal(Signal::CONT);
+        let profile = daemon.query("").user();
+        let mixed = profile.count("*;use_first;*;work_b") + profile.count("*;use_second;*;work_a");
+        assert!(mixed == 0 && profile.count("loading;[truncated~;*") > 100, "{profile:?}");
     });
 }
 

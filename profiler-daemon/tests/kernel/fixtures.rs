@@ -10,6 +10,14 @@ pub fn hostile(mode: &str) -> String {
     format!("{} {mode}", build("hostile", "gcc", "hostile.c", ""))
 }
 
+/// Two libraries that differ only in the name of a function.
+pub fn plugins() -> [String; 2] {
+    ["a", "b"].map(|it| {
+        let flags = format!("-shared -fPIC -DWORK=work_{it}");
+        build(&format!("plugin-{it}.so"), "gcc", "plugin.c", &flags)
+    })
+}
+
 /// `cargo xtask vm` runs this to get them.
 #[test]
 fn every_guest_fixture_builds() {

@@ -77,7 +77,8 @@ impl Tracker {
             let Some(mut mapping) = self.mapping(&mmap, 0) else { continue };
             if mmap.path == snapshot.executable {
                 image.executable.clone_from(&mapping.file);
-            } else if !image.trusted.covers(&mapping, None) {
+            } else if mapping.may_be_swapped(None) {
+                // While records were lost, another may have been in its place.
                 mapping.time = self.complete_since;
             }
             Rc::make_mut(&mut image.space).fill(&mapping);

@@ -17,7 +17,6 @@ use itertools::Itertools;
 use profiler_common::record::Sample;
 
 use super::jobs::{Jobs, Waker};
-use super::trust::Trusted;
 use super::{AddressSpace, MappedFile, Mapping, Snapshot, open, procfs};
 use crate::capture::sideband::{Event, Mmap};
 use crate::clock;
@@ -44,7 +43,6 @@ pub struct Image {
     pub has_no_runtime: bool,
     /// Whether it has ended only in that records were lost, and its process may go on.
     is_cut_off: bool,
-    pub(super) trusted: Trusted,
     born: u64,
     loaded_at: u64,
     /// The image that had its PID before.
@@ -154,11 +152,10 @@ impl Tracker {
         for (pid, old) in chosen.map(|(&pid, image)| (pid, image.clone())).collect::<Vec<_>>() {
             let mut state = old.borrow_mut();
             state.is_cut_off = !state.has_ended;
-            let trusted = Trusted::after(&state, state.born.max(state.loaded_at), time);
             let Image { process_key, space, executable, .. } = &*state;
             let doubtful = space
                 .mappings()
-                .filter(|it| *process_key != 0 && !trusted.covers(it, executable.as_ref()));
+                .filter(|it| *process_key != 0 && it.may_be_swapped(executable.as_deref()));
             let addresses = doubtful
                 .map(|it| it.start..it.end)
                 .coalesce(|a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) });
@@ -168,7 +165,7 @@ impl Tracker {
                 time,
             }));
             drop(state);
-            self.succeed(pid, time, Image { is_partial: true, trusted, ..Image::default() });
+            self.succeed(pid, time, Image { is_partial: true, ..Image::default() });
             self.exits.insert(pid, time);
             self.lost_track = true;
         }

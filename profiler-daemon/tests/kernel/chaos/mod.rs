@@ -10,7 +10,7 @@ use profiler_daemon::process::procfs;
 use serde_json::Value;
 
 use self::faults::{FAULTS, kill_daemon};
-use crate::fixtures::{build, portable};
+use crate::fixtures::{build, plugins, portable};
 use crate::folded::Folded;
 use crate::harness::*;
 
@@ -116,10 +116,7 @@ fn the_books_balance_stacks_are_true_history_is_whole_and_nothing_grows() {
         let (began, length) = (Instant::now(), Duration::from_secs(60 * minutes));
         sh("mkdir history churn; head -c 8 /dev/zero >step
             mount -t tmpfs -o size=1g none history; mount -t tmpfs none churn");
-        let plugins = ["a", "b"].map(|it| {
-            let flags = format!("-shared -fPIC -DWORK=work_{it}");
-            build(&format!("plugin-{it}.so"), "gcc", "plugin.c", &flags)
-        });
+        let plugins = plugins();
         let loading = format!("{} plugins {}", portable("loading"), plugins.join(" "));
         let mut host = Host { daemon: None, plugins, stored: 0, lost: 0, random: 1 };
         host.start_daemon();
