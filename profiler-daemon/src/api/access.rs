@@ -99,15 +99,17 @@ impl Listen {
     }
 }
 
+/// The token in an `Authorization` header.
+pub fn bearer(authorization: &str) -> Option<&str> {
+    let (scheme, token) = authorization.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
 impl Policy {
     /// `chain` is one whose key the client has proved to hold.
-    pub fn right_of(&self, authorization: &str, chain: &[CertificateDer]) -> Option<Right> {
-        let given = authorization
-            .split_once(' ')
-            .filter(|it| it.0.eq_ignore_ascii_case("bearer"))
-            .map_or("", |it| it.1.trim());
+    pub fn right_of(&self, token: &str, chain: &[CertificateDer]) -> Option<Right> {
         let by_token =
-            self.tokens.iter().filter(|it| it.1.as_bytes().ct_eq(given.as_bytes()).into());
+            self.tokens.iter().filter(|it| it.1.as_bytes().ct_eq(token.as_bytes()).into());
         let by_certificate = self.authorities.iter().filter(|it| {
             chain.split_first().is_some_and(|(own, others)| {
                 it.1.verify_client_cert(own, others, UnixTime::now()).is_ok()

@@ -1,7 +1,7 @@
 //! The TCP listener, which serves what the Unix socket does to those who have the right.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::access::{Listen, Policy};
+use super::access::{Listen, Policy, Right, bearer};
 use crate::lock;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -28,6 +28,8 @@ const MAX_CONNECTIONS: usize = 256;
 const PROBATION: Duration = Duration::from_secs(20);
 /// Certificates and tokens are rotated with no signal to us.
 const REREAD_AFTER: Duration = Duration::from_secs(60);
+/// How long a stream goes on once its credentials have been withdrawn.
+const RECHECK_AFTER: Duration = Duration::from_secs(2);
 /// These hold nothing about any process.
 const OPEN_PATHS: [&str; 3] = ["/healthz", "/metrics", "/grpc.health.v1.Health/Check"];
 
@@ -98,19 +100,41 @@ fn unauthenticated(request: &Request) -> Response {
     }
 }
 
+/// What one connection has shown.
+struct Credentials {
+    rules: Arc<Mutex<Rules>>,
+    chain: Vec<CertificateDer<'static>>,
+    /// Each right that it was given, with the token, or an empty one if the certificate gave it.
+    granted: Mutex<BTreeSet<(Right, String)>>,
+}
+
+impl Credentials {
+    fn grant(&self, request: &Request) -> Option<Right> {
+        let policy = lock(&self.rules).current();
+        let token = request.headers().get(header::AUTHORIZATION);
+        let token = token.and_then(|it| bearer(it.to_str().ok()?));
+        let token = token.filter(|it| policy.right_of(it, &[]).is_some()).unwrap_or_default();
+        let right = policy.right_of(token, &self.chain)?;
+        lock(&self.granted).insert((right, token.to_owned()));
+        Some(right)
+    }
+
+    fn still_hold(&self) -> bool {
+        let policy = lock(&self.rules).current();
+        lock(&self.granted).iter().all(|it| policy.right_of(&it.1, &self.chain) >= Some(it.0))
+    }
+}
+
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     chain: Vec<CertificateDer<'static>>,
     rules: Arc<Mutex<Rules>>,
     routes: Router,
 ) -> Result<()> {
-    let is_known = Arc::new(AtomicBool::new(false));
-    let has_shown = is_known.clone();
+    let credentials = Arc::new(Credentials { rules, chain, granted: Mutex::default() });
+    let (shown, began) = (credentials.clone(), Instant::now());
     let guard = move |mut request: Request, next: Next| {
-        let authorization =
-            request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-        let right = lock(&rules).current().right_of(authorization.unwrap_or_default(), &chain);
-        has_shown.fetch_or(right.is_some(), Ordering::Relaxed);
+        let right = shown.grant(&request);
         async move {
             match right {
                 Some(right) => _ = request.extensions_mut().insert(right),
@@ -125,12 +149,11 @@ async fn converse(
     builder.http1().timer(TokioTimer::new());
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(REREAD_AFTER);
     let mut served = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-    if timeout(PROBATION, &mut served).await.is_err() {
-        if is_known.load(Ordering::Relaxed) {
-            let _ = served.await;
-        } else {
+    while timeout(RECHECK_AFTER, &mut served).await.is_err() && credentials.still_hold() {
+        if began.elapsed() > PROBATION && lock(&credentials.granted).is_empty() {
             served.as_mut().graceful_shutdown();
             let _ = timeout(Duration::from_secs(1), served).await;
+            break;
         }
     }
     Ok(())

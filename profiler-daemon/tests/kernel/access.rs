@@ -102,9 +102,27 @@ fn tokens_give_the_right_to_read_or_to_control() {
         assert_eq!(call(CONTROL, "Resume"), "OK");
         assert!(!try_sh(&format!("grpcurl -plaintext {address} list")).status.success());
 
+        let watch = |credentials: &str, name: &str| {
+            let call = format!(
+                "-d '{{\"interval\": \"0.2s\"}}' {address} inflight.v1.ProfilerService/Watch"
+            );
+            write(
+                &format!("{name}.sh"),
+                &format!(
+                    "grpcurl -plaintext {credentials} {call} >{name}.json; touch {name}.ended"
+                ),
+            );
+            let stream = Running::start(&format!("sh {name}.sh"));
+            wait_until(|| try_sh(&format!("test -s {name}.json")).status.success());
+            stream
+        };
+        let _streams = [watch(READ, "reader"), watch(CONTROL, "operator")];
         write("read", "");
         daemon.0.signal(Signal::HUP);
         wait_until(|| call(READ, "GetStatus") == "Unauthenticated");
+        wait_until(|| sh("ls").contains("reader.ended"));
+        sleep(1.0);
+        assert!(!sh("ls").contains("operator.ended"));
     });
 }
 
