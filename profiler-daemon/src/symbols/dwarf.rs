@@ -12,11 +12,25 @@ use crate::clock::{self, MILLISECOND};
 use crate::heap;
 
 const KEPT_BYTES: usize = 512 << 10;
-/// A look-up that takes longer has most likely parsed a unit.
-const PARSING: u64 = MILLISECOND / 4;
+/// Measuring the heap walks its free lists. In this time a resolver grows by some 128 KiB.
+const MEASURING_INTERVAL: u64 = MILLISECOND / 4;
 /// The allowance is this much, and one part in so many of the time since.
 const FIRST_ALLOWANCE: u64 = 60 * MILLISECOND;
 const ALLOWANCE_PARTS: u64 = 4000;
+
+#[derive(Default)]
+struct Reading {
+    time: u64,
+    cpu_time: u64,
+    heap_bytes: usize,
+}
+
+impl Reading {
+    fn now() -> Self {
+        let heap_bytes = heap::bytes_in_use();
+        Self { time: clock::monotonic(), cpu_time: clock::of_thread(), heap_bytes }
+    }
+}
 
 pub struct Dwarf {
     path: PathBuf,
@@ -24,39 +38,42 @@ pub struct Dwarf {
     resolver: Option<Option<ElfResolver>>,
     /// What the resolver has grown by.
     bytes: usize,
-    /// The heap's size when it was last measured.
-    heap_bytes: usize,
+    last: Reading,
     opened: u64,
+    /// CPU time, since on a busy host most of the time goes in waiting for a CPU.
     spent: u64,
 }
 
 impl Dwarf {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, resolver: None, bytes: 0, heap_bytes: 0, opened: clock::monotonic(), spent: 0 }
+        let (last, opened) = (Reading::default(), clock::monotonic());
+        Self { path, resolver: None, bytes: 0, last, opened, spent: 0 }
     }
 
     /// Call this before each run of [`Self::describe`], since other files share the heap.
     pub fn begin(&mut self) {
-        self.heap_bytes = heap::bytes_in_use();
+        self.last = Reading::now();
+    }
+
+    /// And this after it.
+    pub fn measure(&mut self) {
+        let before = std::mem::replace(&mut self.last, Reading::now());
+        self.bytes += self.last.heap_bytes.saturating_sub(before.heap_bytes);
+        self.spent += self.last.cpu_time - before.cpu_time;
     }
 
     pub fn describe(&mut self, address: u64) -> Option<ResolvedSym<'_>> {
-        let began = clock::monotonic();
-        self.shrink(began);
+        if clock::monotonic() - self.last.time > MEASURING_INTERVAL {
+            self.measure();
+        }
+        self.shrink(self.last.time);
         let open = || {
             let resolver = ElfResolver::open_with_debug_dirs(&self.path, [""; 0]).ok();
-            self.heap_bytes = heap::bytes_in_use();
+            self.last.heap_bytes = heap::bytes_in_use();
             resolver
         };
         let resolver = self.resolver.get_or_insert_with(open).as_ref()?;
-        let found = resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined);
-        // Measuring the heap walks its free lists, so that is left to look-ups that have parsed.
-        if clock::monotonic() - began > PARSING {
-            let before = std::mem::replace(&mut self.heap_bytes, heap::bytes_in_use());
-            self.bytes += self.heap_bytes.saturating_sub(before);
-        }
-        self.spent += clock::monotonic() - began;
-        found.ok()?.ok()
+        resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined).ok()?.ok()
     }
 
     /// Says whether it has dropped anything.

@@ -207,6 +207,7 @@ impl Names {
             out.named.lines.drain(before..out.named.lines.len().saturating_sub(kept).max(before));
             out.named.counts.push((out.named.lines.len() - before) as u16);
         }
+        dwarf.iter_mut().for_each(Dwarf::measure);
         self.tables = Some((symbols, dwarf));
         let strings = out.strings.iter().map(str::to_owned).collect();
         Named { is_ready_to_run: self.assembly.is_some(), strings, ..out.named }

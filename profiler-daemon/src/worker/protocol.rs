@@ -27,7 +27,12 @@ pub struct Request<Q> {
     pub question: Option<Q>,
 }
 
-pub fn send(socket: &UnixStream, message: &impl Serialize, files: &[BorrowedFd]) -> io::Result<()> {
+/// Gives its length.
+pub fn send(
+    socket: &UnixStream,
+    message: &impl Serialize,
+    files: &[BorrowedFd],
+) -> io::Result<usize> {
     let mut bytes =
         postcard::to_extend(message, vec![0; LENGTH_BYTES]).map_err(io::Error::other)?;
     let len = (bytes.len() - LENGTH_BYTES) as u32;
@@ -38,7 +43,7 @@ pub fn send(socket: &UnixStream, message: &impl Serialize, files: &[BorrowedFd])
         control.push(SendAncillaryMessage::ScmRights(files));
     }
     let sent = sendmsg(socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)?;
-    { socket }.write_all(&bytes[sent..])
+    { socket }.write_all(&bytes[sent..]).map(|()| bytes.len())
 }
 
 /// Blocks for the next message. `None` once the other side has closed.

@@ -16,6 +16,8 @@ use crate::process::Stamp;
 use crate::{clock, heap};
 
 const SHRINK_INTERVAL: u64 = 30 * clock::SECOND;
+/// The heap would keep the room that such a one took, and that counts against the daemon's limit.
+const LARGE_ANSWER_BYTES: usize = 256 << 10;
 
 /// What a worker knows of one file, and the questions that it answers about it.
 pub trait Service: Sized {
@@ -58,7 +60,9 @@ pub fn serve<S: Service>(heap_bytes: u64) -> Result<()> {
             let is_intact = || Stamp::of(file.as_fd()) == Some(*stamp);
             is_intact().then(|| service.answer(question, attached)).filter(|_| is_intact())
         });
-        protocol::send(&socket, &answer, &[])?;
+        if protocol::send(&socket, &{ answer }, &[])? > LARGE_ANSWER_BYTES {
+            heap::release_free_memory();
+        }
         let now = clock::monotonic();
         if now > shrunk + SHRINK_INTERVAL {
             shrunk = now;
