@@ -131,7 +131,7 @@ impl Dump {
         };
         let report = async |profiles: Vec<Profile>| {
             let groups = groups(&profiles[0], pid);
-            ensure!(!groups.is_empty(), "process {pid} has ended");
+            ensure!(!groups.is_empty(), "process {pid} has ended, or is in a pod that opted out");
             print::answer(&groups, self.json, |out| text(&groups, out))
         };
         recording.run(vec![request], &[], true, report).await
