@@ -51,13 +51,8 @@ const PACKAGES: &[&str] = &[
 
 const RUST_COMPONENTS: &[&str] = &["clippy", "rust-src", "rustfmt"];
 
-/// The package and version of each. The last part of the package is the program's name.
-const GO_TOOLS: &[(&str, &str)] = &[
-    ("github.com/fullstorydev/grpcurl/cmd/grpcurl", "v1.9.3"),
-    ("github.com/bufbuild/buf/cmd/buf", "v1.75.0"),
-    PPROF,
-];
-const PPROF: (&str, &str) = ("github.com/google/pprof", "v0.0.0-20261118010117-084b33a85f63");
+const CONDA_TOOLS: &str = "buf=1.66 grpcurl=1.9";
+const PPROF_VERSION: &str = "v0.0.0-20261118010117-084b33a85f63";
 
 const WHEELS: [&str; 2] = ["ruff==0.17.8", "wasmtime==51.0.0"];
 
@@ -71,16 +66,12 @@ pub fn run(ws: &Workspace) -> Result<()> {
         apt::install_missing(&ws.sh, &["npm"])?;
     }
     cmd!(ws.sh, "npm ci --ignore-scripts --no-audit --no-fund").run()?;
-    runtime_tools(ws)?;
-    GO_TOOLS.iter().try_for_each(|(package, version)| go_tool(ws, package, version))
+    prebuilt_tools(ws)?;
+    pprof(ws).map(drop)
 }
 
-pub fn pprof(ws: &Workspace) -> Result<PathBuf> {
-    go_tool(ws, PPROF.0, PPROF.1).map(|()| ws.tools.join("pprof"))
-}
-
-/// Python's linter, and the runtimes that the tests would not find on `PATH`.
-fn runtime_tools(ws: &Workspace) -> Result<()> {
+/// The linters, clients and runtimes that Debian lacks, or that the tests would not find on `PATH`.
+fn prebuilt_tools(ws: &Workspace) -> Result<()> {
     let wheels = ws.cache.join("wheels").join(WHEELS.join("-"));
     if !wheels.join("bin/ruff").exists() {
         cmd!(ws.sh, "/usr/bin/python3 -m pip install --quiet --target {wheels} {WHEELS...}")
@@ -90,8 +81,11 @@ fn runtime_tools(ws: &Workspace) -> Result<()> {
         wheels.join(format!("wasmtime/linux-{}/_libwasmtime.so", std::env::consts::ARCH));
     cmd!(ws.sh, "chmod +x {wasmtime}").quiet().run()?;
     let [dotnet, _] = runtimes::install(ws, runtimes::DOTNET)?;
+    let [_, conda] = runtimes::install(ws, CONDA_TOOLS)?;
     for (name, target) in [
+        ("buf", conda.join("buf")),
         ("dotnet", dotnet.join("dotnet")),
+        ("grpcurl", conda.join("grpcurl")),
         ("libwasmtime.so", wasmtime),
         ("python", "/usr/bin/python3".into()),
         ("ruff", wheels.join("bin/ruff")),
@@ -123,7 +117,7 @@ fn bpf_linker(ws: &Workspace) -> Result<()> {
     Ok(())
 }
 
-/// Debian 12's Go is too old for the tools. Debian 13's can fetch whichever they ask for.
+/// Debian 12's Go is too old for pprof. Debian 13's can fetch whichever it asks for.
 fn go(ws: &Workspace) -> Result<()> {
     let root = ws.sh.create_dir(ws.cache.join("go"))?;
     let mirror = Mirror::open(ws, "trixie", Arch::host()?)?;
@@ -135,18 +129,17 @@ fn go(ws: &Workspace) -> Result<()> {
     Ok(())
 }
 
-fn go_tool(ws: &Workspace, package: &str, version: &str) -> Result<()> {
+pub fn pprof(ws: &Workspace) -> Result<PathBuf> {
     if cmd!(ws.sh, "go version").read().is_err() {
         go(ws)?;
     }
-    let program = ws.tools.join(package.rsplit('/').next().unwrap_or(package));
-    let is_wanted = |line: &str| line.starts_with("\tmod\t") && line.contains(version);
-    if program.exists() && cmd!(ws.sh, "go version -m {program}").read()?.lines().any(is_wanted) {
-        return Ok(());
+    let program = ws.tools.join("pprof");
+    let is_wanted = |line: &str| line.starts_with("\tmod\t") && line.contains(PPROF_VERSION);
+    if !program.exists() || !cmd!(ws.sh, "go version -m {program}").read()?.lines().any(is_wanted) {
+        cmd!(ws.sh, "go install github.com/google/pprof@{PPROF_VERSION}")
+            .env("GOBIN", &ws.tools)
+            .env("GOTOOLCHAIN", "auto")
+            .run()?;
     }
-    cmd!(ws.sh, "go install {package}@{version}")
-        .env("GOBIN", &ws.tools)
-        .env("GOTOOLCHAIN", "auto")
-        .run()?;
-    Ok(())
+    Ok(program)
 }
