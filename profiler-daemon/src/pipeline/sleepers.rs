@@ -47,14 +47,9 @@ fn copy_stack(sample: &Sample, miss: &mut Miss) -> Vec<Piece> {
     };
     (miss.copy_start, miss.copy_end, miss.copy_pauses, miss.copy_resumes) =
         (start, start.saturating_add(len), 0, 0);
-    // Most threads that wait have a short stack across two pages, with no room for a hole.
-    let is_short = len <= PIECE_BYTES;
-    let mut pieces =
-        Vec::with_capacity(len.div_ceil(PIECE_BYTES) as usize + usize::from(!is_short));
-    let (mut memory, mut address) = (Memory::of(sample.tid), start);
+    let (mut memory, mut pieces, mut address) = (Memory::of(sample.tid), Vec::new(), start);
     while address < miss.copy_end {
-        let in_page = if is_short { 0 } else { address % PIECE_BYTES };
-        let len = (PIECE_BYTES - in_page).min(miss.copy_end - address);
+        let len = (PIECE_BYTES - address % PIECE_BYTES).min(miss.copy_end - address);
         let mut piece = Piece { address, len, ..Piece::zeroed() };
         pieces.extend(memory.read_once(address, &mut piece.bytes[..len as usize]).map(|()| piece));
         address += len;
