@@ -11,8 +11,16 @@ use xshell::{Shell, cmd};
 use crate::workspace::Workspace;
 use crate::{apt, cargo, root, setup};
 
-const BENCH_PACKAGES: &[&str] =
-    &["bpftool", "chromium", "clang-22", "libc6-dbg", "linux-perf", "postgresql"];
+const BENCH_PACKAGES: &[&str] = &[
+    "bpftool",
+    "bpftrace",
+    "chromium",
+    "clang-22",
+    "elfutils",
+    "libc6-dbg",
+    "linux-perf",
+    "postgresql",
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
